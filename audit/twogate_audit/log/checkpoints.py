@@ -2,9 +2,9 @@
 
 import re
 from base64 import b64decode, b64encode
-from dataclasses import dataclass
 from hashlib import sha256
 
+import msgspec
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
@@ -19,8 +19,7 @@ _NOTE = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Checkpoint:
+class Checkpoint(msgspec.Struct, frozen=True):
     """The size and root of the tree at one moment, and the signed note that states them."""
 
     size: int
@@ -33,8 +32,7 @@ class Checkpoint:
         return int(_parsed(note, source)["size"])
 
 
-@dataclass(frozen=True)
-class Verifier:
+class Verifier(msgspec.Struct, frozen=True):
     """A log's public key. Its name is the log's origin."""
 
     name: str

@@ -8,8 +8,9 @@ import re
 from base64 import b64decode, b64encode
 from bisect import bisect_left
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import pairwise
+
+import msgspec
 
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log.checkpoints import SIGNATURES, Checkpoint, Signer, Verifier, as_written
@@ -23,8 +24,7 @@ _HANDOVER = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Handover:
+class Handover(msgspec.Struct, frozen=True):
     """A change from one signing key to the next."""
 
     old: Verifier

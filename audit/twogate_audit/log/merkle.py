@@ -1,8 +1,9 @@
 """The RFC 6962 tree, kept as the roots of its complete subtrees."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from hashlib import sha256
+
+import msgspec
 
 
 def leaf_hash(record: bytes) -> bytes:
@@ -20,8 +21,7 @@ def subtree_ends(size: int) -> list[int]:
     ]
 
 
-@dataclass(frozen=True)
-class Frontier:
+class Frontier(msgspec.Struct, frozen=True):
     """All that is needed to extend a tree or to name its root."""
 
     size: int = 0

@@ -10,9 +10,11 @@ is pending or usable, it can end as `withdrawn` by a person, or as `superseded` 
 import time
 from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
+
+import msgspec
 
 from twogate_audit.log import records
 from twogate_audit.log.record_types import (
@@ -52,8 +54,7 @@ _PENDING = """
 """
 
 
-@dataclass(frozen=True)
-class Approval:
+class Approval(msgspec.Struct, frozen=True):
     """A request for approval, and what has become of it."""
 
     request: DecisionRecord

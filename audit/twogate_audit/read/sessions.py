@@ -1,7 +1,8 @@
 """How records become a session, and finding sessions by their id."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from twogate_audit.log import records
 from twogate_audit.log.record_types import DecisionRecord, Record
@@ -10,8 +11,7 @@ from twogate_audit.read.payloads import names_in
 from twogate_audit.stores.store import Transaction
 
 
-@dataclass(frozen=True)
-class Session:
+class Session(msgspec.Struct, frozen=True):
     """The records that share a principal and a session id. Its names are spelled out."""
 
     key: str

@@ -1,8 +1,9 @@
 """A call's story: the call, with each record and payload that bears on it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from twogate_audit.log import records
 from twogate_audit.log.record_types import ANSWERS, Record
@@ -12,8 +13,7 @@ from twogate_audit.read.payloads import payload_of
 from twogate_audit.stores.store import Store, Transaction
 
 
-@dataclass(frozen=True)
-class Entry:
+class Entry(msgspec.Struct, frozen=True):
     """One record of a story."""
 
     record: Record
@@ -36,8 +36,7 @@ class Entry:
         return {"record": self.fields, "payload": self.payload, **given}
 
 
-@dataclass(frozen=True)
-class Story:
+class Story(msgspec.Struct, frozen=True):
     """All that the log holds about one call."""
 
     call: Call

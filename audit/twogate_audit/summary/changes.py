@@ -7,10 +7,10 @@ touches had added, and adds the call again. The sum is the same however the log 
 from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from datetime import datetime
 from typing import TypeAlias
 
+import msgspec
 from msgspec import Struct
 
 from twogate_audit.errors import IntegrityError
@@ -47,14 +47,13 @@ _SESSIONS_BEFORE = """
 """
 
 
-@dataclass
-class Changes:
+class Changes(msgspec.Struct):
     """Amounts to add to the rows of the summary. They may be negative."""
 
-    counts: Counter[CountKey] = field(default_factory=Counter)
-    bitmaps: Counter[BitmapKey] = field(default_factory=Counter)
+    counts: Counter[CountKey] = msgspec.field(default_factory=Counter)
+    bitmaps: Counter[BitmapKey] = msgspec.field(default_factory=Counter)
     """A bitmap is a number, so adding sets a bit and subtracting clears it."""
-    sessions: dict[str, tuple[int | None, int]] = field(default_factory=dict)
+    sessions: dict[str, tuple[int | None, int]] = msgspec.field(default_factory=dict)
     """Each session's last record before and after."""
 
     def extend(self, later: "Changes") -> None:

@@ -12,9 +12,10 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import reduce
 from itertools import chain
+
+import msgspec
 
 from twogate_audit.errors import IntegrityError
 from twogate_audit.log import records
@@ -37,8 +38,7 @@ _Bitmap = dict[int, int]
 """A set of calls: the bits of each block that has any."""
 
 
-@dataclass(frozen=True)
-class Counts:
+class Counts(msgspec.Struct, frozen=True):
     """The calls that began in a period, and the approvals that were requested in it."""
 
     statuses: Counter[str]

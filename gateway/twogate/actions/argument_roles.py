@@ -5,9 +5,10 @@ import re
 import shlex
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Literal
 from urllib.parse import unquote, urlsplit
+
+import msgspec
 
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
@@ -37,8 +38,7 @@ _FILESYSTEM: Mapping[str, Roles] = {
 }
 
 
-@dataclass(frozen=True)
-class MappingTypo:
+class MappingTypo(msgspec.Struct, frozen=True):
     """A wrong name under a server's `arguments`, which would leave the real argument unseen."""
 
     keys: tuple[str, ...]

@@ -1,6 +1,5 @@
 """A shell command in each form that an agent's rule may describe, and those rules' patterns."""
 
-import dataclasses
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -9,6 +8,7 @@ from functools import cached_property, lru_cache
 from pathlib import Path
 from typing import Literal
 
+import msgspec
 from pathspec import GitIgnoreSpec
 
 from twogate.actions.files import Paths
@@ -28,8 +28,7 @@ _STAR = re.compile(r"(?<!\\)\*")
 _ESCAPE = re.compile(r"\\([*()\\])")
 
 
-@dataclasses.dataclass(frozen=True)
-class OwnVerdict:
+class OwnVerdict(msgspec.Struct, frozen=True):
     """An objection to a command by one of the agent's own rules."""
 
     decision: Decision
@@ -100,9 +99,9 @@ def _descendants(root: tree.Node) -> Iterator[object]:
         node = waiting.pop()
         if isinstance(node, tuple):
             waiting += node
-        elif dataclasses.is_dataclass(node):
+        elif isinstance(node, msgspec.Struct):
             yield node
-            waiting += vars(node).values()
+            waiting += msgspec.structs.astuple(node)
 
 
 def _unwrapped(argv: tuple[str, ...]) -> Iterator[tuple[str, ...]]:

@@ -12,6 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
+import msgspec
+
 from twogate.errors import ConfigError
 from twogate.formats.text import read_text, text_of
 
@@ -180,11 +182,10 @@ def _is_policy(name: str) -> bool:
     return os.path.splitext(name)[1].lower() in _SUFFIXES
 
 
-@dataclass(frozen=True)
-class Files:
+class Files(msgspec.Struct, frozen=True):
     """One version of a config's files. Any file that it does not cover is read from the tree."""
 
-    entries: Mapping[str, Entry] = field(default_factory=dict)
+    entries: Mapping[str, Entry] = msgspec.field(default_factory=dict)
     covered: Collection[str] = ()
     """The files and policy folders that `entries` stands for."""
     folder: tuple[str, str] = ("", "")

@@ -50,8 +50,7 @@ class Opening:
         return self.key, os.path.realpath(self.thing) if self.key in PATH_KEYS else self.thing
 
 
-@dataclass(frozen=True)
-class _Stored:
+class _Stored(msgspec.Struct, frozen=True):
     version: int
     project: str
     openings: tuple[Opening, ...]

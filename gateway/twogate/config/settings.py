@@ -7,6 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import msgspec
+
 from twogate.model import EVERY_REGISTRY, NO_ACCESS, Access, Decision, Role
 from twogate_audit.log.place import Place
 
@@ -221,8 +223,7 @@ class Webhook:
     secret: bytes = field(repr=False)
 
 
-@dataclass(frozen=True)
-class ApprovalSettings:
+class ApprovalSettings(msgspec.Struct, frozen=True):
     """The `approvals` section."""
 
     wait: float | None = None
@@ -249,8 +250,7 @@ class Receiver:
 Destination: TypeAlias = Path | Receiver
 
 
-@dataclass(frozen=True)
-class AuditSettings:
+class AuditSettings(msgspec.Struct, frozen=True):
     """The `audit` section."""
 
     publish: tuple[Destination, ...] = ()
@@ -266,8 +266,7 @@ class StateSettings:
     keys: Path | None = None
 
 
-@dataclass(frozen=True)
-class OidcSettings:
+class OidcSettings(msgspec.Struct, frozen=True):
     """The identity provider whose tokens `twogate serve` accepts."""
 
     issuer: str
@@ -278,8 +277,7 @@ class OidcSettings:
     groups_claim: str = "groups"
 
 
-@dataclass(frozen=True)
-class ServeSettings:
+class ServeSettings(msgspec.Struct, frozen=True):
     """The `serve` section."""
 
     url: str = ""
@@ -293,8 +291,7 @@ class ServeSettings:
     drain: float = 30.0
 
 
-@dataclass(frozen=True)
-class LabelSources:
+class LabelSources(msgspec.Struct, frozen=True):
     """The sources whose output gives a session one label."""
 
     tools: tuple[str, ...] = ()
@@ -303,8 +300,7 @@ class LabelSources:
     paths: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class SessionSettings:
+class SessionSettings(msgspec.Struct, frozen=True):
     """The `session` section. A budget of None has no limit."""
 
     max_calls: int | None = None
@@ -315,7 +311,7 @@ class SessionSettings:
     remember: tuple[str, ...] = ()
     """The tools whose calls make up the policy's `input.session.history`."""
     snapshots: bool = True
-    labels: Mapping[str, LabelSources] = field(default_factory=dict)
+    labels: Mapping[str, LabelSources] = msgspec.field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -335,8 +331,7 @@ class Handler:
     timeout: float = 30.0
 
 
-@dataclass(frozen=True)
-class Requirement:
+class Requirement(msgspec.Struct, frozen=True):
     """A check for completion: a command or tool that must have succeeded since the last edit."""
 
     name: str
@@ -347,8 +342,7 @@ class Requirement:
     """Patterns for the files whose change is no edit."""
 
 
-@dataclass(frozen=True)
-class Limits:
+class Limits(msgspec.Struct, frozen=True):
     """The `limits` section. Sizes are in bytes, and times in seconds."""
 
     request: int = 16 * MIB
@@ -388,13 +382,13 @@ class Settings:
     profile: str = "workspace"
     profiles: Mapping[str, Profile] = field(default_factory=SHIPPED_PROFILES.copy)
     credentials: Mapping[str, Credential] = field(default_factory=dict)
-    approvals: ApprovalSettings = ApprovalSettings()
-    session: SessionSettings = SessionSettings()
+    approvals: ApprovalSettings = field(default_factory=ApprovalSettings)
+    session: SessionSettings = field(default_factory=SessionSettings)
     handlers: tuple[Handler, ...] = ()
     completion: tuple[Requirement, ...] = ()
-    serve: ServeSettings = ServeSettings()
-    audit: AuditSettings = AuditSettings()
-    limits: Limits = Limits()
+    serve: ServeSettings = field(default_factory=ServeSettings)
+    audit: AuditSettings = field(default_factory=AuditSettings)
+    limits: Limits = field(default_factory=Limits)
     server_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """What `${NAME}` brought into the servers' settings."""
     builtin_tools_listed: bool = False

@@ -3,8 +3,9 @@
 import json
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from typing import Any
+
+import msgspec
 
 _COMMENT = r"//[^\n]*|/\*.*?\*/"
 _BLANK = re.compile(rf"(?:[ \t\r\n]+|{_COMMENT})*", re.S)
@@ -14,16 +15,14 @@ _INDENT = re.compile(r"^[ \t]+(?=\")", re.M)
 _DECODER = json.JSONDecoder()
 
 
-@dataclass
-class _Node:
+class _Node(msgspec.Struct):
     start: int
     end: int
     value: Any
-    members: list["_Member"] = field(default_factory=list)
+    members: list["_Member"] = msgspec.field(default_factory=list)
 
 
-@dataclass
-class _Member:
+class _Member(msgspec.Struct):
     key: str | int
     start: int
     node: _Node

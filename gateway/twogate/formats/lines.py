@@ -1,7 +1,8 @@
 """Newline-delimited messages, cut from a byte stream in bounded memory."""
 
-from dataclasses import dataclass
 from typing import Any
+
+import msgspec
 
 from twogate.formats import lenient_json
 
@@ -9,8 +10,7 @@ CHUNK = 1 << 18
 _HEAD, _TAIL = 1 << 16, 1 << 11
 
 
-@dataclass(frozen=True)
-class Line:
+class Line(msgspec.Struct, frozen=True):
     """One line of a stream, or the two ends of a line that was too long to hold."""
 
     data: bytes

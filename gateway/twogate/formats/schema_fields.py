@@ -1,9 +1,10 @@
 """What a JSON Schema says of one place in a value. Where it is unclear, the place may exist."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
+
+import msgspec
 
 from twogate.model import JsonObject
 
@@ -13,8 +14,7 @@ _EXTRAS = ("additionalProperties", "unevaluatedProperties", "patternProperties")
 _ANYTHING: JsonObject = {"additionalProperties": True}
 
 
-@dataclass(frozen=True)
-class Lacking:
+class Lacking(msgspec.Struct, frozen=True):
     """The schema has no such place."""
 
     depth: int
@@ -22,8 +22,7 @@ class Lacking:
     choices: tuple[str, ...]
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(msgspec.Struct, frozen=True):
     """The schema has the place, or does not rule it out."""
 
     optional: tuple[int, ...]

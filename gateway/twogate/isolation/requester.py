@@ -3,7 +3,8 @@
 import os
 from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
-from dataclasses import dataclass
+
+import msgspec
 
 from twogate.config.settings import Profile
 from twogate.isolation.executor import Executor
@@ -13,8 +14,7 @@ from twogate.isolation.running_call import RunningCall
 from twogate.model import Access, Blocked, Caller
 
 
-@dataclass(frozen=True)
-class Requester:
+class Requester(msgspec.Struct, frozen=True):
     """What the gateway itself knows of a process. Nothing here is that process's own word."""
 
     spec: SandboxSpec

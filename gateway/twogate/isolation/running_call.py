@@ -5,12 +5,13 @@ from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
+import msgspec
+
 from twogate.model import NO_ACCESS, Access, Action, Decision, Rule, Verdict
 from twogate.stages import Admitted
 
 
-@dataclass(frozen=True)
-class Refusal:
+class Refusal(msgspec.Struct, frozen=True):
     """Why a running command's request may not go on."""
 
     reason: str

@@ -3,7 +3,8 @@
 import os
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from twogate.isolation.inside.view import covering, within
 from twogate.isolation.paths import follow, real_home, within_any
@@ -40,8 +41,7 @@ def top_below(folder: str, path: str) -> str:
     return os.path.join(folder, path[len(folder) + 1 :].partition("/")[0])
 
 
-@dataclass(frozen=True)
-class TemporarySpace:
+class TemporarySpace(msgspec.Struct, frozen=True):
     """Translates between the paths that a session's commands see and the host's."""
 
     folders: Mapping[str, str]

@@ -11,6 +11,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
+import msgspec
+
 
 @dataclass(frozen=True)
 class Protocol:
@@ -26,8 +28,7 @@ class Protocol:
     """What a client posts though it only reads. These go without the login."""
 
 
-@dataclass(frozen=True)
-class Registries:
+class Registries(msgspec.Struct, frozen=True):
     """Where a package manager is told what to download from, and how to get there.
 
     Each pattern is for a dotted key of its settings or credentials, or for `$VARIABLE`, in any
@@ -56,7 +57,7 @@ class Registries:
     reads_netrc: bool = True
     tokens_in_paths: bool = False
     """Whether whatever follows `/t/` in a URL is a token."""
-    placeholders: Mapping[str, str] = field(default_factory=dict)
+    placeholders: Mapping[str, str] = msgspec.field(default_factory=dict)
     """Variables without which it does not try a registry with a login. `{name}` is in any case."""
 
 

@@ -1,8 +1,9 @@
 """JSON-RPC messages: reading them strictly, and writing them."""
 
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from typing import Any, Self, TypeAlias
+
+import msgspec
 
 from twogate.config.settings import Limits
 from twogate.errors import InputError, TwogateError
@@ -33,8 +34,7 @@ class RpcError(TwogateError):
         return fields if self.data is None else {**fields, "data": self.data}
 
 
-@dataclass(frozen=True)
-class Message:
+class Message(msgspec.Struct, frozen=True):
     """One JSON-RPC message.
 
     A request has an id and a method, a notification has no id, and a response has no method.
@@ -42,7 +42,7 @@ class Message:
 
     id: Id | None
     method: str | None
-    params: JsonObject = field(default_factory=dict)
+    params: JsonObject = msgspec.field(default_factory=dict)
     answer: JsonObject | RpcError | None = None
     fault: RpcError | None = None
     """Why it could not be read. The other fields then hold what could be salvaged."""

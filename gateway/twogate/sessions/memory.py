@@ -1,6 +1,6 @@
 """Gathers what the rules are told of a call's session: its labels, history and context."""
 
-from dataclasses import dataclass
+import msgspec
 
 from twogate.errors import GatewayError
 from twogate.model import JsonObject, ToolCall
@@ -12,8 +12,7 @@ from twogate_audit.read.payloads import names_in, payload_of
 from twogate_audit.stores.store import Transaction
 
 
-@dataclass(frozen=True)
-class Memory:
+class Memory(msgspec.Struct, frozen=True):
     """A session as the rules see it when they judge one call."""
 
     tally: Tally

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from hashlib import sha256
 from typing import Literal, TypeAlias
+
+import msgspec
 
 from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject
@@ -37,8 +39,7 @@ class Reviewer:
     groups: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class ReviewerStep:
+class ReviewerStep(msgspec.Struct, frozen=True):
     """What a person does to an approval."""
 
     name: Literal["approved", "denied", "withdrawn"]
@@ -48,8 +49,7 @@ class ReviewerStep:
     """None for a withdrawal."""
 
 
-@dataclass(frozen=True)
-class ApprovalKey:
+class ApprovalKey(msgspec.Struct, frozen=True):
     """What tells the approvals of one call from all others."""
 
     call: str
@@ -61,8 +61,7 @@ class ApprovalKey:
     """Likewise, less the files that the call's paths lead to."""
 
 
-@dataclass(frozen=True)
-class Relevant:
+class Relevant(msgspec.Struct, frozen=True):
     """The approvals that bear on a call."""
 
     approval: Approval | None
@@ -71,8 +70,7 @@ class Relevant:
     """Pending requests for the same call, from when its paths led to other files."""
 
 
-@dataclass(frozen=True)
-class ApprovalStep:
+class ApprovalStep(msgspec.Struct, frozen=True):
     """What a call's decision does to its approval. It holds only while `seen` is still true."""
 
     name: Literal["requested", "waiting", "used", "reported"]
@@ -80,7 +78,7 @@ class ApprovalStep:
     approval_id: str
     key: ApprovalKey
     seen: Relevant
-    request: JsonObject = field(default_factory=dict)
+    request: JsonObject = msgspec.field(default_factory=dict)
     """For a new request, the fields that say who may answer it, until when, and for what files."""
     supersedes: tuple[Approval, ...] = ()
     denial_reason: str | None = None

@@ -1,13 +1,13 @@
 """What the log can hold against a decision that is about to be recorded."""
 
-from dataclasses import dataclass
 from typing import Literal, TypeAlias
+
+import msgspec
 
 from twogate.model import Result
 
 
-@dataclass(frozen=True)
-class Earlier:
+class Earlier(msgspec.Struct, frozen=True):
     """A call of the same principal, session and call id has started."""
 
     same_call: bool
@@ -18,8 +18,7 @@ class Earlier:
     """It has ended, and its result is no longer kept."""
 
 
-@dataclass(frozen=True)
-class OverBudget:
+class OverBudget(msgspec.Struct, frozen=True):
     """The session has reached one of its limits."""
 
     limit: Literal["max_calls", "max_turns", "max_tokens", "max_time", "max_repeats", "history"]
@@ -27,13 +26,11 @@ class OverBudget:
     """The limit's value, or for `max_repeats` how often the call has failed."""
 
 
-@dataclass(frozen=True)
-class TokenRevoked:
+class TokenRevoked(msgspec.Struct, frozen=True):
     """The token that the call came with has been revoked since."""
 
 
-@dataclass(frozen=True)
-class Outdated:
+class Outdated(msgspec.Struct, frozen=True):
     """The session's memory or the call's approval has changed since the call was judged."""
 
 

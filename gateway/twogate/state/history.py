@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from twogate.model import Caller, JsonObject
 from twogate.state import entries
@@ -57,8 +58,7 @@ class Payloads:
         return dict(self._of(event).get("data", {}))
 
 
-@dataclass(frozen=True)
-class History:
+class History(msgspec.Struct, frozen=True):
     """A session's records and calls, oldest first."""
 
     transaction: Transaction

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
+import msgspec
+
 from twogate.config.settings import SessionSettings, Settings
 from twogate.model import Caller, Status, ToolCall
 from twogate.state import offers
@@ -177,8 +179,7 @@ def key_of(caller: Caller) -> str:
     return records.session_key(*map(records.label, (caller.principal.id, caller.session_id)))
 
 
-@dataclass(frozen=True)
-class Budget:
+class Budget(msgspec.Struct, frozen=True):
     """What each session may use. The state holds a call to it as the decision is recorded."""
 
     limits: SessionSettings

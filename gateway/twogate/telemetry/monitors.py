@@ -4,8 +4,9 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import ContextVar
-from dataclasses import dataclass, field
 from typing import Literal, Protocol, TypeAlias
+
+import msgspec
 
 from twogate.model import Permission, Result, Status, ToolCall
 from twogate.telemetry.slots import SLOT
@@ -18,19 +19,17 @@ ADMITTED = "admitted"
 _UNMEASURED = nullcontext()
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(msgspec.Struct, frozen=True):
     """What an entrance knows of the request behind a call."""
 
-    trace: Mapping[str, object] = field(default_factory=dict)
+    trace: Mapping[str, object] = msgspec.field(default_factory=dict)
     """It may hold `traceparent` and `tracestate`."""
     mcp_method: str | None = None
     mcp_version: str = ""
     request_id: int | str | None = None
 
 
-@dataclass
-class Measurement:
+class Measurement(msgspec.Struct):
     """What is known of one stage of a call. It is filled in as the call goes on."""
 
     stage: Stage
@@ -38,9 +37,9 @@ class Measurement:
     call: ToolCall
     monitors: Sequence["Monitor"]
     status: str = Status.UNRESOLVED
-    permission: Permission = field(default_factory=Permission)
+    permission: Permission = msgspec.field(default_factory=Permission)
     result: Result | None = None
-    steps: list[tuple[Step, float]] = field(default_factory=list)
+    steps: list[tuple[Step, float]] = msgspec.field(default_factory=list)
 
 
 class Monitor(Protocol):

@@ -2,7 +2,8 @@
 
 import json
 import shlex
-from dataclasses import dataclass
+
+import msgspec
 
 from twogate.formats.text import shorten
 from twogate.model import JsonObject
@@ -28,8 +29,7 @@ _REMARKS = {
 _IN_THE_HEADING = ("kind", "argv", "path", "why", "host", "port")
 
 
-@dataclass(frozen=True)
-class ActionSentence:
+class ActionSentence(msgspec.Struct, frozen=True):
     verb: str
     target: str
     remarks: list[str]

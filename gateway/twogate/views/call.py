@@ -1,8 +1,9 @@
 """A call's story in words, for `audit show` and the call's page in the console."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import TypeAlias
+
+import msgspec
 
 from twogate.model import JsonObject
 from twogate.views.access import access_phrases
@@ -23,8 +24,7 @@ _KNOWN_BY = {
 """What vouches for an approver, by the first word of a record's `authenticated`."""
 
 
-@dataclass(frozen=True)
-class Review:
+class Review(msgspec.Struct, frozen=True):
     """A person's approval, denial or withdrawal, in words."""
 
     entry: Entry

@@ -5,6 +5,8 @@ from dataclasses import asdict, dataclass
 from datetime import datetime
 from itertools import groupby
 
+import msgspec
+
 from twogate.formats.text import shorten
 from twogate.model import JsonObject, Status
 from twogate.state.history import COMPLETION_CHECKED, UNDONE, History, Payloads
@@ -44,8 +46,7 @@ class SessionSummary:
     unresolved: int
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(msgspec.Struct, frozen=True):
     """One call of a session, with as much of its payloads as an account shows."""
 
     call: Call
@@ -102,8 +103,7 @@ class CompletionCheck:
     objections: list[JsonObject]
 
 
-@dataclass(frozen=True)
-class Account:
+class Account(msgspec.Struct, frozen=True):
     """All that a session did."""
 
     summary: SessionSummary

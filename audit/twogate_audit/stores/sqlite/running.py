@@ -8,10 +8,11 @@ import os
 import sys
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
 from typing import TypeVar
+
+import msgspec
 
 from twogate_audit.errors import file_error
 
@@ -39,10 +40,9 @@ else:
         fcntl.lockf(descriptor, fcntl.LOCK_UN, 1, byte)
 
 
-@dataclass
-class _LockFile:
+class _LockFile(msgspec.Struct):
     descriptor: int
-    held: dict[str, int] = field(default_factory=dict)
+    held: dict[str, int] = msgspec.field(default_factory=dict)
     """The byte that is locked for each call."""
 
 

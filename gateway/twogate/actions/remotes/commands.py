@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 from itertools import takewhile
+
+import msgspec
 
 from twogate.actions.remotes.uses import Uses, is_unknown
 from twogate.actions.shell.programs import git as examiner
@@ -31,8 +32,7 @@ _LFS: dict[str, Direction] = {
 }
 
 
-@dataclass
-class _Command:
+class _Command(msgspec.Struct):
     """One run of git. `repository` has its `-c` too, and `lasting` outlives it."""
 
     uses: Uses

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, Self, TypeAlias
 
+import msgspec
+
 from twogate.actions.shell.syntax.tree import Function
 
 MOST_STATES = 32
@@ -24,20 +26,17 @@ class Listing:
     placeholder: str = "{}"
 
 
-@dataclass(frozen=True)
-class CommitHash:
+class CommitHash(msgspec.Struct, frozen=True):
     """The output of a git command that prints a commit's hash, or nothing if it fails."""
 
 
-@dataclass(frozen=True)
-class RepositoryRoot:
+class RepositoryRoot(msgspec.Struct, frozen=True):
     """The output of `git rev-parse --show-toplevel`, which is empty if it fails."""
 
     cwd: str
 
 
-@dataclass(frozen=True)
-class LikelyText:
+class LikelyText(msgspec.Struct, frozen=True):
     """Output that is probably this text. It can add actions, but never makes a word known."""
 
     text: str

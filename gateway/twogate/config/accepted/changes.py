@@ -5,8 +5,9 @@ import stat
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from twogate.config.accepted.copy import Copy
 from twogate.config.accepted.merge import carried_over
@@ -18,8 +19,7 @@ from twogate.config.folders import state_dir
 from twogate.errors import UsageError
 
 
-@dataclass(frozen=True)
-class Review:
+class Review(msgspec.Struct, frozen=True):
     """The accepted files beside one reading of the tree. That reading is what `accept` takes."""
 
     config: Path

@@ -13,6 +13,8 @@ from dataclasses import asdict, dataclass
 from functools import cache
 from pathlib import Path
 
+import msgspec
+
 from twogate.config.files import is_within
 
 _VERSION = 1
@@ -40,8 +42,7 @@ class Reach:
         return any(is_within(a, b) or is_within(b, a) for a in paths for b in self.folders)
 
 
-@dataclass(frozen=True)
-class Mark:
+class Mark(msgspec.Struct, frozen=True):
     """A mark as any process finds it."""
 
     file: str

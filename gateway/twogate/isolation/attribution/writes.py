@@ -7,8 +7,9 @@ import stat
 import time
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
 
 from twogate.isolation.inside.channel import Message
 from twogate.isolation.inside.file_status import FileStatus, status_of
@@ -32,8 +33,7 @@ class Destroyed(NamedTuple):
     """The process that removed it, or None if it was overwritten."""
 
 
-@dataclass
-class _File:
+class _File(msgspec.Struct):
     left: tuple[int, int] | None
     """Its `FileStatus.stamp` as the command left it, if that is known."""
     origins: frozenset[str] = frozenset()

@@ -4,7 +4,8 @@ import os
 import re
 import subprocess
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+
+import msgspec
 
 from twogate.isolation.held.change import Change
 from twogate.isolation.paths import follow
@@ -49,8 +50,7 @@ def key_change(path: str, key: str, values: Iterable[str]) -> Change:
     return Change(path, repr((key, values)), summary, f"{path} {summary}")
 
 
-@dataclass(frozen=True)
-class ConfigEdit:
+class ConfigEdit(msgspec.Struct, frozen=True):
     """The old and new entries of the config at `path`, whose repository is at `checkout`."""
 
     path: str

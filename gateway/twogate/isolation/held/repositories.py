@@ -10,7 +10,8 @@ import os
 import re
 import time
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+
+import msgspec
 
 from twogate.isolation import git, git_config
 from twogate.isolation.held import git_keys, tree
@@ -27,8 +28,7 @@ _OF_A_CLONE = re.compile(
 _INERT = re.compile(r"/hooks/[^/]+\.sample$|/worktrees/[^/]+/gitdir$")
 
 
-@dataclass
-class _Touched:
+class _Touched(msgspec.Struct):
     """A repository that a command has begun to remove."""
 
     directory: str

@@ -2,8 +2,9 @@
 
 import contextlib
 import os
-from dataclasses import dataclass
 from pathlib import Path
+
+import msgspec
 
 from twogate.errors import UsageError
 from twogate.isolation.held.change import file_change
@@ -15,8 +16,7 @@ def shadows_folder(state_dir: Path) -> Path:
     return Path(os.path.realpath(state_dir)) / "shadows"
 
 
-@dataclass(frozen=True)
-class Waiting:
+class Waiting(msgspec.Struct, frozen=True):
     """One file that a command has changed, and that only sandboxes see that way."""
 
     shadow: Shadow

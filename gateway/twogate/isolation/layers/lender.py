@@ -6,8 +6,10 @@ import functools
 import sys
 import time
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
+
+import msgspec
 
 from twogate.config.settings import Settings
 from twogate.isolation.inside import view
@@ -25,24 +27,22 @@ from twogate.threads import in_thread, to_its_end
 _TIDY_EVERY, _SWEEP_EVERY = 30, 24 * 3600
 
 
-@dataclass(frozen=True)
-class Loan:
+class Loan(msgspec.Struct, frozen=True):
     """What a sandbox needs in order to have a layer."""
 
-    mounts: LayerMounts = field(default_factory=LayerMounts)
+    mounts: LayerMounts = msgspec.field(default_factory=LayerMounts)
     launcher: Sequence[str] = ()
     """The words to put before bubblewrap's."""
     hold: Callable[[], contextlib.AbstractContextManager[None]] = contextlib.nullcontext
     """Keeps the layer mounted. Enter it for the life of the sandbox."""
 
 
-@dataclass
-class _Use:
+class _Use(msgspec.Struct):
     layer: Layer
     holders: int = 0
     tidy_at: float = 0.0
-    opening: asyncio.Lock = field(default_factory=asyncio.Lock)
-    notes: list[str] = field(default_factory=list)
+    opening: asyncio.Lock = msgspec.field(default_factory=asyncio.Lock)
+    notes: list[str] = msgspec.field(default_factory=list)
 
 
 class Lender:

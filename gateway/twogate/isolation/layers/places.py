@@ -7,8 +7,10 @@ import pwd
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+
+import msgspec
 
 from twogate.config.settings import Settings
 from twogate.isolation.inside.view import within
@@ -35,17 +37,16 @@ class Place:
     indexes: tuple[str, ...] = ()
 
 
-@dataclass
-class Places:
+class Places(msgspec.Struct):
     """What was found, with all that it was found from."""
 
     variables: object
-    folders: list[Place] = field(default_factory=list)
-    files: dict[str, str] = field(default_factory=dict)
+    folders: list[Place] = msgspec.field(default_factory=list)
+    files: dict[str, str] = msgspec.field(default_factory=dict)
     """The text to show at each real path."""
-    links: dict[str, str] = field(default_factory=dict)
-    _folders_seen: dict[str, int | None] = field(default_factory=dict)
-    _files_seen: dict[str, tuple[int, int] | None] = field(default_factory=dict)
+    links: dict[str, str] = msgspec.field(default_factory=dict)
+    _folders_seen: dict[str, int | None] = msgspec.field(default_factory=dict)
+    _files_seen: dict[str, tuple[int, int] | None] = msgspec.field(default_factory=dict)
 
     def is_current(self) -> bool:
         """Return whether the user has since made, removed or edited none of it."""

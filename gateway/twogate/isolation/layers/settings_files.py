@@ -7,9 +7,10 @@ import os
 import re
 import tomllib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import Any
 from xml.etree import ElementTree
+
+import msgspec
 
 from twogate.isolation.layers import gradle_scripts
 from twogate.isolation.toolchains import names_a_registry
@@ -35,10 +36,9 @@ _UNREADABLE = (ValueError, SyntaxError, RecursionError)
 _LINE = re.compile(r"""\s*("[^"]*"|[^=\s]+)\s*[=\s]?\s*(.*)""", re.S)
 
 
-@dataclass
-class Filtered:
+class Filtered(msgspec.Struct):
     text: str = ""
-    values: list[tuple[str, str]] = field(default_factory=list)
+    values: list[tuple[str, str]] = msgspec.field(default_factory=list)
     """Each value that was kept, with its key in dotted form."""
 
     def values_of(self, key: str) -> Iterator[str]:

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+import msgspec
+
 from twogate.config.settings import HostRule
 from twogate.isolation import egress
 from twogate.isolation.network.proxy_messages import Target
@@ -80,14 +82,13 @@ def _search_domains() -> list[str]:
     return []
 
 
-@dataclass
-class CompanyProxies:
+class CompanyProxies(msgspec.Struct):
     """The proxies that the user's variables and package managers name."""
 
     secure: CompanyProxy | None = None
     plain: CompanyProxy | None = None
     """Those of HTTPS_PROXY and HTTP_PROXY."""
-    of_registries: dict[HostRule, CompanyProxy | None] = field(default_factory=dict)
+    of_registries: dict[HostRule, CompanyProxy | None] = msgspec.field(default_factory=dict)
     """Each registry's host, with its package manager's own."""
     spare: CompanyProxy | None = None
     """A package manager's own, for the other hosts where no variable names one."""

@@ -5,7 +5,8 @@ import contextlib
 import os
 import ssl
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, field
+
+import msgspec
 
 from twogate.config.settings import HostRule
 from twogate.isolation import egress
@@ -21,11 +22,10 @@ Addresses = Callable[[], Awaitable[Sequence[egress.Address]]]
 _CONNECT_WITHIN, _TUNNEL_WITHIN = 10.0, 60.0
 
 
-@dataclass(frozen=True)
-class Onward:
+class Onward(msgspec.Struct, frozen=True):
     """One sandbox's way to servers: straight, or through a company's proxy."""
 
-    proxies: CompanyProxies = field(default_factory=CompanyProxies)
+    proxies: CompanyProxies = msgspec.field(default_factory=CompanyProxies)
     roots: Roots | None = None
     """For a proxy that is itself reached by TLS."""
 

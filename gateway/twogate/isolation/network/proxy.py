@@ -10,10 +10,10 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 import h11
+import msgspec
 
 from twogate.config.settings import HostRule
 from twogate.diagnostics import log
@@ -34,8 +34,7 @@ _TLS, _HTTP = b"\x16", re.compile(rb"[A-Za-z-]{3,20} (/|\* HTTP|https?://)")
 _SILENCE = 0.25
 
 
-@dataclass(frozen=True)
-class Proxy:
+class Proxy(msgspec.Struct, frozen=True):
     """The proxy, as one connection from a sandbox meets it."""
 
     rules: Sequence[HostRule] | None
@@ -43,7 +42,7 @@ class Proxy:
     on_refused: Callable[[egress.RefusedError], None]
     """Hears before the client does."""
     brokering: "tuple[Router, Callable[[], Requester]] | None" = None
-    onward: Onward = field(default_factory=Onward)
+    onward: Onward = msgspec.field(default_factory=Onward)
 
     async def serve(self, stream: Stream) -> None:
         """Serve a client that knows it speaks to a proxy, and close it."""

@@ -3,8 +3,9 @@
 import glob
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Literal
+
+import msgspec
 
 from twogate.config.settings import Profile
 from twogate.isolation.paths import WritableFolders, follow, parent_of, real_home, within_any
@@ -21,8 +22,7 @@ _EXPLANATIONS: dict[_State, str] = {
 }
 
 
-@dataclass(frozen=True)
-class UnavailablePath:
+class UnavailablePath(msgspec.Struct, frozen=True):
     """A path under a profile's `key` that cannot be granted as it stands, and why."""
 
     key: str

@@ -4,7 +4,8 @@ import contextlib
 import os
 import select
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+
+import msgspec
 
 from twogate.isolation.agent_folders import AGENT_NAMES
 from twogate.isolation.inside import inotify
@@ -19,12 +20,11 @@ _INSTALLED_IN = ("node_modules", "site-packages")
 _INSTALLED_BESIDE = ("pyvenv.cfg", "conda-meta", ".dist-info")
 
 
-@dataclass
-class _Folder:
+class _Folder(msgspec.Struct):
     watch: int | None
     stamp: int = 0
     is_installed: bool = False
-    children: set[str] = field(default_factory=set)
+    children: set[str] = msgspec.field(default_factory=set)
 
 
 def _stamp(path: str) -> int:

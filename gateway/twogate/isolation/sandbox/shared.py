@@ -6,8 +6,9 @@ What a command leaves running there lasts until the session ends or has long bee
 import asyncio
 import contextlib
 import time
-from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from twogate.config.settings import Profile
 from twogate.isolation.plan.private_folders import NEWS
@@ -18,14 +19,13 @@ _MOST_FOR_ONE = 32
 """How many of one principal's sessions may keep processes. Each costs a dozen descriptors."""
 
 
-@dataclass(eq=False)
-class Session:
+class Session(msgspec.Struct, eq=False):
     """A session, by its private folder, and its shared sandbox."""
 
     folder: Path
     caller: Caller
     sandbox: Sandbox
-    used_at: float = field(default_factory=time.monotonic)
+    used_at: float = msgspec.field(default_factory=time.monotonic)
 
 
 def only_adds(new: Profile, old: Profile) -> bool:

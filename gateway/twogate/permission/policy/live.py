@@ -3,10 +3,10 @@
 import os
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Self
 
 import anyio
+import msgspec
 
 from twogate.config import accepted
 from twogate.config.files import TREE
@@ -29,8 +29,7 @@ _GRACE = 5.0
 """Seconds that a replaced policy stays open, for a caller that holds it but has not yet asked."""
 
 
-@dataclass(frozen=True)
-class _FileVersions:
+class _FileVersions(msgspec.Struct, frozen=True):
     """Identifies the state of the policy's files. It differs if any of them has changed."""
 
     files: object

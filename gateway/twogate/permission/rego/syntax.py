@@ -12,6 +12,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import msgspec
+
 from twogate.errors import ConfigError
 from twogate.permission.rego.newer_syntax import parsable
 
@@ -36,8 +38,7 @@ class Source:
     """What error messages call it."""
 
 
-@dataclass(frozen=True)
-class Definition:
+class Definition(msgspec.Struct, frozen=True, dict=True):
     """One definition of a rule or function."""
 
     module: "Module"
@@ -91,8 +92,7 @@ class Definition:
         return ConfigError(cause, self.module.source.origin, self.line)
 
 
-@dataclass(frozen=True, eq=False)
-class Module:
+class Module(msgspec.Struct, frozen=True, eq=False, dict=True):
     """A parsed Rego file."""
 
     source: Source
@@ -237,8 +237,7 @@ def dotted(ref: Ref) -> str:
     return ".".join("_" if part is None else part for part in ref)
 
 
-@dataclass(frozen=True)
-class Use:
+class Use(msgspec.Struct, frozen=True):
     """A reference, a call or a `not`, with the variables declared around it."""
 
     node: Node

@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+import msgspec
+
 from twogate.actions.shell.programs.launchers import proven_command
 from twogate.actions.shell.syntax import tree
 from twogate.actions.shell.syntax.parser import Parser
@@ -65,8 +67,7 @@ _THE_SHELL = Run(("",))
 """Stands for a redirection or a substitution that may write a file."""
 
 
-@dataclass(frozen=True)
-class Proof:
+class Proof(msgspec.Struct, frozen=True):
     """The programs that must have succeeded if a command did, and all that it may start."""
 
     runs: tuple[Run, ...] = ()

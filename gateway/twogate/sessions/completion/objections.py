@@ -4,11 +4,12 @@ import math
 import posixpath
 import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import cached_property
 from hashlib import sha256
 from itertools import takewhile
+
+import msgspec
 
 from twogate import known_agents
 from twogate.config.settings import Requirement, Settings
@@ -42,8 +43,7 @@ _CACHES = (
 _HOOKED_AGENTS = known_agents.names()
 
 
-@dataclass(frozen=True)
-class _Objection:
+class _Objection(msgspec.Struct, frozen=True):
     kind: str
     name: str
     message: str
@@ -58,8 +58,7 @@ class _Objection:
         return {"kind": self.kind, "name": self.name, "message": self.message}
 
 
-@dataclass(frozen=True)
-class _Edit:
+class _Edit(msgspec.Struct, frozen=True):
     ended: float
     """The place in the log where it ended. Infinite while it goes on."""
     call: Call | None = None

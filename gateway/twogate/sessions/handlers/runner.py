@@ -9,7 +9,9 @@ import json
 import os
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+import msgspec
 
 from twogate.config.settings import Handler, Settings
 from twogate.diagnostics import log
@@ -209,8 +211,7 @@ def _objection(report: HandlerReport) -> str:
     return f"It failed, so its check was not made: {report.words}" if failed else report.words
 
 
-@dataclass(frozen=True)
-class _Answer:
+class _Answer(msgspec.Struct, frozen=True):
     verdict: HandlerVerdict
     words: str = ""
     hint: str = ""

@@ -5,8 +5,10 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
+
+import msgspec
 
 from twogate.config.settings import KIB, Handler, Profile, Server, Settings
 from twogate.errors import ConfigError, GatewayError
@@ -27,8 +29,7 @@ _CANNOT_RUN = 126
 """From this exit status up, a shell is saying that the program was missing or killed."""
 
 
-@dataclass(frozen=True)
-class Reply:
+class Reply(msgspec.Struct, frozen=True):
     output: str
     errors: str = ""
     status: int | None = None

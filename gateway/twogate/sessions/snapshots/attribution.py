@@ -9,9 +9,10 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import islice
 from typing import NamedTuple
+
+import msgspec
 
 from twogate.isolation.attribution.writes import OTHER, SHARED, Destroyed, Writes
 from twogate.isolation.inside.file_status import FileStatus, status_of
@@ -59,14 +60,13 @@ class NamedFiles(NamedTuple):
     absent: Sequence[str] = ()
 
 
-@dataclass
-class Attribution:
+class Attribution(msgspec.Struct):
     """What is known about a span's changes beyond its two snapshots. See `Span.notes`."""
 
-    reasons: dict[str, str] = field(default_factory=dict)
+    reasons: dict[str, str] = msgspec.field(default_factory=dict)
     """For each change that is not simply the call's: a key of `WHY_SET_ASIDE`, or `MOVED`."""
-    losses: list[Loss] = field(default_factory=list)
-    scratch: dict[str, Stamp] = field(default_factory=dict)
+    losses: list[Loss] = msgspec.field(default_factory=list)
+    scratch: dict[str, Stamp] = msgspec.field(default_factory=dict)
     """The files that the call created outside the snapshots. None is anyone's only copy."""
 
     @classmethod

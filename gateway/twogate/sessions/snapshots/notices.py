@@ -7,7 +7,8 @@ import struct
 import sys
 import threading
 from collections import Counter
-from dataclasses import dataclass, field
+
+import msgspec
 
 if sys.platform == "linux":
     from twogate.isolation.inside import inotify
@@ -37,15 +38,14 @@ Key = tuple[int, str]
 """A folder's watch, and a name in that folder."""
 
 
-@dataclass
-class Notices:
+class Notices(msgspec.Struct):
     """What a run of events comes to."""
 
-    changed: Counter[Key] = field(default_factory=Counter)
+    changed: Counter[Key] = msgspec.field(default_factory=Counter)
     """Each name that changed, with how often it was written and closed, or replaced."""
-    opens: dict[Key, tuple[int, bool]] = field(default_factory=dict)
+    opens: dict[Key, tuple[int, bool]] = msgspec.field(default_factory=dict)
     """For each file whose opens and closes differ: by how many, and whether an open came last."""
-    gone: set[int] = field(default_factory=set)
+    gone: set[int] = msgspec.field(default_factory=set)
     """The watches whose folders were moved or removed."""
     are_incomplete: bool = False
 

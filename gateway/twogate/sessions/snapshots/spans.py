@@ -5,7 +5,8 @@ import time
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+
+import msgspec
 
 from twogate.config.settings import Settings
 from twogate.diagnostics import log
@@ -18,8 +19,7 @@ from twogate.sessions.snapshots.tracker import Snapshot, Tracker
 from twogate_audit.stores.sqlite.running import LocalRunning
 
 
-@dataclass
-class _QuietPeriod:
+class _QuietPeriod(msgspec.Struct):
     """A time in which the workspace and the store are unchanged, so the journal can be used."""
 
     snapshot: Snapshot

@@ -6,9 +6,10 @@ import stat
 import time
 from collections import deque
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from hashlib import sha256
 from typing import NamedTuple
+
+import msgspec
 
 from twogate.config.settings import MIB, Settings
 from twogate.isolation.inside.view import covering
@@ -38,11 +39,10 @@ class Snapshot(NamedTuple):
     rules: str
 
 
-@dataclass
-class _Folder:
+class _Folder(msgspec.Struct):
     chain: Chain = ()
-    entries: dict[str, Entry] = field(default_factory=dict)
-    stamps: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    entries: dict[str, Entry] = msgspec.field(default_factory=dict)
+    stamps: dict[str, tuple[int, ...]] = msgspec.field(default_factory=dict)
     digest: str | None = None
     """None once it is out of date. Empty if the folder was not listed."""
     watch: int | None = None

@@ -3,8 +3,9 @@
 import functools
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import NamedTuple
+
+import msgspec
 
 from twogate.model import JsonObject
 
@@ -38,8 +39,7 @@ class Entry(NamedTuple):
         return self.kind not in WHY_LEFT_OUT
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(msgspec.Struct, frozen=True):
     """A change to one name. A folder has no `ref` here, since its contents are changes too."""
 
     path: str

@@ -1,7 +1,9 @@
 """Runs one admitted call on an MCP server, and collects what its sandbox blocked meanwhile."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+import msgspec
 
 from twogate.config.settings import ProcessLimits
 from twogate.isolation.attribution.evidence import Ending
@@ -23,8 +25,7 @@ _REPEATED = "The server was lost, and the call was sent again, as the config cal
 _NEW_SESSION = "The server had ended its session, so the call ran in a new one."
 
 
-@dataclass
-class ServerCall:
+class ServerCall(msgspec.Struct):
     """A call of a tool, a read of a resource, or a request for a prompt."""
 
     _hosted: HostedServer

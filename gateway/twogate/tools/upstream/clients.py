@@ -2,7 +2,8 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable, Mapping
-from dataclasses import dataclass
+
+import msgspec
 
 from twogate.errors import GatewayError
 from twogate.formats.text import visible
@@ -23,8 +24,7 @@ ASKABLE: JsonObject = {"elicitation": {"form": {}, "url": {}}, "sampling": {}, "
 _RECORDED_OF_ANSWERS = ("action", "model", "stopReason")
 
 
-@dataclass(frozen=True)
-class Requester:
+class Requester(msgspec.Struct, frozen=True):
     """The caller behind a request to a server, with its MCP client if it has one.
 
     It masks what the server sends to that client, and records each question and its answer.

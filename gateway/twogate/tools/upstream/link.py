@@ -10,7 +10,8 @@ import functools
 import itertools
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+
+import msgspec
 
 from twogate.config.settings import Limits
 from twogate.errors import TwogateError
@@ -54,14 +55,13 @@ def too_large(most: int) -> str:
     return f"the server's answer was larger than {limit}"
 
 
-@dataclass(eq=False)
-class _Request:
+class _Request(msgspec.Struct, eq=False):
     requester: Requester | None
     is_call: bool
     acknowledged: asyncio.Event | None
-    inbox: asyncio.Queue[JsonObject | Exception] = field(default_factory=asyncio.Queue)
-    questions: dict[object, asyncio.Task[None]] = field(default_factory=dict)
-    other_causes: set["_Request"] = field(default_factory=set)
+    inbox: asyncio.Queue[JsonObject | Exception] = msgspec.field(default_factory=asyncio.Queue)
+    questions: dict[object, asyncio.Task[None]] = msgspec.field(default_factory=dict)
+    other_causes: set["_Request"] = msgspec.field(default_factory=set)
     """The other calls that may have caused its questions."""
     over: bool = False
 

@@ -5,8 +5,9 @@ import contextlib
 import functools
 import time
 from collections.abc import AsyncIterator, Iterator
-from dataclasses import dataclass, field
 from weakref import WeakValueDictionary
+
+import msgspec
 
 from twogate.config.settings import Limits, Server
 from twogate.errors import GatewayError
@@ -29,8 +30,7 @@ _START_FAILURES: dict[int | None, str] = {126: "it cannot be run", 127: "a progr
 _REFUSALS = (RpcError, UpstreamError, TimeoutError)
 
 
-@dataclass(eq=False)
-class ServerSession:
+class ServerSession(msgspec.Struct, eq=False):
     """An open connection to a server, and who is using it."""
 
     upstream: Upstream
@@ -39,7 +39,7 @@ class ServerSession:
     owner: object = None
     """None while no client has used it, or if all may."""
     users: int = 0
-    last_used: float = field(default_factory=time.monotonic)
+    last_used: float = msgspec.field(default_factory=time.monotonic)
     log_level: str | None = None
 
     async def refresh(self) -> None:

@@ -3,7 +3,9 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+
+import msgspec
 
 from twogate.actions.repository import plain_repository_root
 from twogate.actions.shell.evaluate.variables import assign
@@ -16,8 +18,7 @@ _SET = re.compile(r"[-+][euxvE]*(o?)")
 _SET_OPTIONS = ("pipefail", "errexit", "nounset", "xtrace", "errtrace", "verbose")
 
 
-@dataclass(frozen=True)
-class EndStates:
+class EndStates(msgspec.Struct, frozen=True):
     """The states that a command may leave, if it succeeds and if it fails."""
 
     success: list[ShellState]

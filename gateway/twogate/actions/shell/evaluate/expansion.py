@@ -4,8 +4,10 @@ import glob
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import pairwise
+
+import msgspec
 
 from twogate.actions.braces import MOST_WORDS, expand_braces
 from twogate.actions.limits import TooLargeError, WorkLimit
@@ -38,8 +40,7 @@ _LONGEST_GLOB = 1024
 _MOST_CHARACTERS = 4 << 20
 
 
-@dataclass(frozen=True)
-class _Value:
+class _Value(msgspec.Struct, frozen=True):
     """An expansion's result, within a word."""
 
     arg: Arg

@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
 from typing import Any, TypeAlias
+
+import msgspec
 
 from twogate.actions.braces import expand_braces
 from twogate.actions.searches.search import Search
@@ -13,8 +14,7 @@ from twogate.actions.shell.programs.options import Options, parse, table_of
 from twogate.actions.shell.state import Arg, Stdin
 
 
-@dataclass(frozen=True)
-class Launch:
+class Launch(msgspec.Struct, frozen=True):
     """A program that another one starts."""
 
     argv: list[Arg]
@@ -22,8 +22,7 @@ class Launch:
     variables: tuple[tuple[str, Arg], ...] = ()
 
 
-@dataclass(frozen=True)
-class Script:
+class Script(msgspec.Struct, frozen=True):
     """Shell code that a program runs in a new shell."""
 
     text: str
@@ -31,8 +30,7 @@ class Script:
     known: bool = True
 
 
-@dataclass
-class Invocation:
+class Invocation(msgspec.Struct):
     """A program's name and arguments, and what is found out about this run of it."""
 
     name: str
@@ -45,11 +43,11 @@ class Invocation:
     """It does nothing but start what is in `starts`, so it gets no `exec` action."""
     takes_anything: bool = False
     """Its words need not be known, because no value could make it do more."""
-    facts: dict[str, Any] = field(default_factory=dict)
-    starts: list[Launch | Script] = field(default_factory=list)
-    downloaders: set[str] = field(default_factory=set)
+    facts: dict[str, Any] = msgspec.field(default_factory=dict)
+    starts: list[Launch | Script] = msgspec.field(default_factory=list)
+    downloaders: set[str] = msgspec.field(default_factory=set)
     """The programs that downloaded the files that it reads."""
-    written: list[Arg] = field(default_factory=list)
+    written: list[Arg] = msgspec.field(default_factory=list)
 
     def read(self, *args: Arg, follow: bool = False, search: Search | None = None) -> None:
         """Add a read of each file. `search` says which files it opens in those that are folders."""

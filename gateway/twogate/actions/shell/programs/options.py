@@ -8,15 +8,15 @@ that it is a pattern for files to read, and `?` that the value is optional and s
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+
+import msgspec
 
 from twogate.actions.shell.state import Arg
 
 
-@dataclass
-class Options:
-    given: list[tuple[str, Arg | None]] = field(default_factory=list)
-    operands: list[Arg] = field(default_factory=list)
+class Options(msgspec.Struct):
+    given: list[tuple[str, Arg | None]] = msgspec.field(default_factory=list)
+    operands: list[Arg] = msgspec.field(default_factory=list)
     all_known: bool = True
     before_dashes: int | None = None
     """How many operands came before `--`."""

@@ -3,8 +3,9 @@
 import functools
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
+
+from msgspec.structs import replace
 
 from twogate.actions.shell.syntax import tree
 from twogate.actions.shell.syntax.tree import Computed, Node, Part, Text, Word, sequence

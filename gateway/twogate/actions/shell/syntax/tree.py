@@ -1,27 +1,25 @@
 """A parsed command, with only what matters for its effects."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from itertools import groupby
 from typing import TypeAlias
 
+import msgspec
 
-@dataclass(frozen=True)
-class Text:
+
+class Text(msgspec.Struct, frozen=True):
     value: str
     quoted: bool = False
 
 
-@dataclass(frozen=True)
-class Variable:
+class Variable(msgspec.Struct, frozen=True):
     name: str
     quoted: bool
     fallback: bool = False
     """As in `${name:-word}`: something else stands in for an empty value."""
 
 
-@dataclass(frozen=True)
-class Substitution:
+class Substitution(msgspec.Struct, frozen=True):
     body: "Node"
     source: str
     quoted: bool
@@ -29,8 +27,7 @@ class Substitution:
     """`<` or `>` for a process substitution."""
 
 
-@dataclass(frozen=True)
-class Computed:
+class Computed(msgspec.Struct, frozen=True):
     """An expansion whose value is not worked out."""
 
     source: str
@@ -44,74 +41,63 @@ Part: TypeAlias = Text | Variable | Substitution | Computed
 Word: TypeAlias = tuple[Part, ...]
 
 
-@dataclass(frozen=True)
-class Redirect:
+class Redirect(msgspec.Struct, frozen=True):
     operator: str
     target: Word
     """For a here-document, its body."""
     descriptor: str = ""
 
 
-@dataclass(frozen=True)
-class Simple:
+class Simple(msgspec.Struct, frozen=True):
     words: tuple[Word, ...]
     assignments: tuple[tuple[str, Word], ...] = ()
     redirects: tuple[Redirect, ...] = ()
 
 
-@dataclass(frozen=True)
-class Chain:
+class Chain(msgspec.Struct, frozen=True):
     links: tuple[tuple[str, "Node"], ...]
     """Each command with the operator before it: `;`, `&&` or `||`."""
 
 
-@dataclass(frozen=True)
-class Pipeline:
+class Pipeline(msgspec.Struct, frozen=True):
     """Commands that each run in a shell of their own. One alone is a subshell or background job."""
 
     stages: tuple["Node", ...]
 
 
-@dataclass(frozen=True)
-class Not:
+class Not(msgspec.Struct, frozen=True):
     body: "Node"
 
 
-@dataclass(frozen=True)
-class If:
+class If(msgspec.Struct, frozen=True):
     condition: "Node"
     then: "Node"
     otherwise: "Node"
 
 
-@dataclass(frozen=True)
-class Repeat:
+class Repeat(msgspec.Struct, frozen=True):
     """A body that runs any number of times."""
 
     body: "Node"
 
 
-@dataclass(frozen=True)
-class For:
+class For(msgspec.Struct, frozen=True):
     name: str
     words: tuple[Word, ...]
     body: "Node"
 
 
-@dataclass(frozen=True, eq=False)
-class Function:
+class Function(msgspec.Struct, frozen=True, eq=False):
     name: str
     body: "Node"
 
 
-@dataclass(frozen=True)
-class Redirected:
+class Redirected(msgspec.Struct, frozen=True):
     body: "Node"
     redirects: tuple[Redirect, ...]
 
 
-@dataclass(frozen=True)
-class Inspect:
+class Inspect(msgspec.Struct, frozen=True):
     """Words that are expanded but run no program, as in `case` and `[[ ]]`."""
 
     words: tuple[Word, ...] = ()
@@ -119,8 +105,7 @@ class Inspect:
     numbers: tuple[Word, ...] = ()
 
 
-@dataclass(frozen=True)
-class Source:
+class Source(msgspec.Struct, frozen=True):
     """Text that is still to be parsed."""
 
     text: str
@@ -128,8 +113,7 @@ class Source:
     """If False, its unknown parts stand as they were written, so it need not be valid."""
 
 
-@dataclass(frozen=True)
-class Unreadable:
+class Unreadable(msgspec.Struct, frozen=True):
     """A part of the command that could not be parsed with certainty."""
 
     why: str

@@ -8,8 +8,9 @@ import os
 import re
 import stat
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import msgspec
 
 from twogate.isolation import git, plan_inputs
 from twogate.isolation.checkouts import is_too_wide
@@ -101,20 +102,19 @@ def _listed(folder: str) -> list[str]:
     return [f"{folder}/{name}" for name in names if name != ".git"]
 
 
-@dataclass
-class Scripts:
+class Scripts(msgspec.Struct):
     """Collects what is to be shown. It follows nothing that the agent could have written."""
 
     writable: WritableFolders
     secrets: Secrets
-    shown: list[str] = field(default_factory=list)
-    with_secrets: list[str] = field(default_factory=list)
+    shown: list[str] = msgspec.field(default_factory=list)
+    with_secrets: list[str] = msgspec.field(default_factory=list)
     """Programs with a credential in their text."""
-    hidden: list[str] = field(default_factory=list)
+    hidden: list[str] = msgspec.field(default_factory=list)
     """What else in a folder of hooks holds a credential, or may."""
-    left_out: set[str] = field(default_factory=set)
+    left_out: set[str] = msgspec.field(default_factory=set)
     """The real paths of the other files that are named."""
-    _seen: set[str] = field(default_factory=set)
+    _seen: set[str] = msgspec.field(default_factory=set)
 
     def add_whole(self, path: str) -> bool:
         """Add a file or a folder that is git's own. Return whether it can be shown."""

@@ -7,10 +7,10 @@ to itself, and the others go on in another.
 import json
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import anyio
+import msgspec
 
 from twogate.errors import ConfigError, GatewayError
 from twogate.formats.text import shorten, visible
@@ -41,8 +41,7 @@ _LIMITATION = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Trace:
+class Trace(msgspec.Struct, frozen=True):
     """The value of a query, with what it printed and which lines it reached."""
 
     value: Any

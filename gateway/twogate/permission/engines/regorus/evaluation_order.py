@@ -1,7 +1,8 @@
 """Makes Regorus evaluate statements and their operands in the order in which OPA does."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+
+import msgspec
 
 from twogate.permission.rego.syntax import (
     COMPREHENSIONS,
@@ -16,17 +17,16 @@ from twogate.permission.rego.syntax import (
 _CALLS = ("Call", "ArithExpr", "BinExpr", "UnaryExpr", "Membership")
 
 
-@dataclass
-class Body:
+class Body(msgspec.Struct):
     """The statements of a rewritten body, kept in the order in which they were written.
 
     Regorus runs a statement as soon as its variables have values, so it could fail, or print, where
     OPA would have stopped before. Each statement is therefore made to mention the latest variable.
     """
 
-    parts: list[str] = field(default_factory=list)
+    parts: list[str] = msgspec.field(default_factory=list)
     _latest: tuple[str, ...] = ()
-    _bound: set[str] = field(default_factory=set)
+    _bound: set[str] = msgspec.field(default_factory=set)
 
     def in_order(self, term: str, binds: Iterable[str] = ()) -> str:
         """Wrap a term so that it runs after the body so far, unless the body depends on it."""

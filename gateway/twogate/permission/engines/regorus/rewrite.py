@@ -13,7 +13,8 @@
 import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+
+import msgspec
 
 from twogate.permission.engines.regorus import USE_OPA
 from twogate.permission.engines.regorus.evaluation_order import (
@@ -59,15 +60,14 @@ _Scope = Mapping[str, str]
 """The new name of each variable."""
 
 
-@dataclass
-class Program:
+class Program(msgspec.Struct):
     """The rewritten text of each module, by its name."""
 
-    texts: dict[str, str] = field(default_factory=lambda: {"support": SHARED})
-    sources: dict[str, Source] = field(default_factory=dict)
-    lines: dict[str, list[int]] = field(default_factory=dict)
+    texts: dict[str, str] = msgspec.field(default_factory=lambda: {"support": SHARED})
+    sources: dict[str, Source] = msgspec.field(default_factory=dict)
+    lines: dict[str, list[int]] = msgspec.field(default_factory=dict)
     """For each line of a text, the line of the user's file that it came from."""
-    probes: dict[str, dict[int, int]] = field(default_factory=dict)
+    probes: dict[str, dict[int, int]] = msgspec.field(default_factory=dict)
     """The same, for the lines that are reached when a statement runs or a rule holds."""
 
 

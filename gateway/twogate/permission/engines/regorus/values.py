@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from decimal import Decimal
 from typing import Any
 
@@ -18,14 +17,15 @@ _BASES = {"d": "d", "v": "d", "b": "b", "o": "o", "x": "x", "X": "X"}
 _TYPES = {str: "string", int: "int", float: "float64"}
 
 
-@dataclass(frozen=True)
+# These are not dataclasses, whose import would add a quarter to the worker's start.
 class Set:
-    items: list[Any]
+    def __init__(self, items: list[Any]) -> None:
+        self.items = items
 
 
-@dataclass(frozen=True)
 class Object:
-    pairs: list[tuple[Any, Any]]
+    def __init__(self, pairs: list[tuple[Any, Any]]) -> None:
+        self.pairs = pairs
 
 
 def read(shown: list[str]) -> Any:
