@@ -20,6 +20,7 @@ Circumstance: TypeAlias = Literal[
     "copied",
     "diverted",
     "entry",
+    "filtered",
     "held",
     "holding",
     "installed",

@@ -5,7 +5,7 @@ import os
 import pytest
 
 from support.blame import score
-from support.harness import needs
+from support.harness import NO_FUSE, needs
 
 pytestmark = needs(
     *("bwrap", "/usr/bin/cargo", "cmake", "curl", "gcc", "git", "go", "javac", "jq", "make"),
@@ -28,3 +28,14 @@ def test_the_sandbox_is_blamed_when_it_is_the_cause(name, private_state, web, mo
     assert not faults["unlisted"]
     assert not faults["spoilt"]
     assert {*faults["undenied"], *faults["blamed"]} <= BEYOND_THE_EVIDENCE
+
+
+@pytest.mark.slow
+def test_a_sample_gets_the_same_blame_without_fuse(private_state, web, monkeypatch):
+    monkeypatch.setenv("PATH", f"/usr/bin:{os.environ['PATH']}")
+    monkeypatch.setenv(NO_FUSE, "1")
+    denied = {"make_link_outside_lib", "configparser_home", "git_alternates_vendor"}
+    sample = {*denied, "grep_no_match_with_env", "sibling_never_cloned"}
+    faults, failed = score("isolation_programs.jsonl", "side-by-side", private_state, web, sample)
+    assert failed == len(denied)
+    assert not any(faults.values())

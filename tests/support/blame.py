@@ -83,8 +83,9 @@ def time_for(case):
     return "4s" if case["cause"] == "sandbox:limit" else "60s"
 
 
-def score(name, layout, state, web):
+def score(name, layout, state, web, only=None):
     cases = map(json.loads, (ROOT / "tests/cases" / name).read_text().splitlines())
+    cases = [case for case in cases if only is None or case["id"] in only]
     faults = {"unlisted": {}, "undenied": {}, "blamed": {}, "spoilt": {}}
     failed = 0
     with served_ports(web) as ports, machine(layout, state, ports) as (site, roots, configure):

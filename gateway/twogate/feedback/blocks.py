@@ -43,6 +43,8 @@ _EXPLANATIONS = {
 }
 _OUT_OF_REACH = {
     "attaching": "A debugger can follow only a program that the same command starts.",
+    "filtered": "No profile opens that kernel feature: work without it, or ask the user to run "
+    "the command.",
     "outside": "That process runs outside the sandbox, where no profile reaches: ask the user.",
 }
 _NEEDS_A_YES = {
@@ -63,6 +65,8 @@ def phrase(block: Blocked) -> str:
         return f"{_LIMITS[name]} {amount}"
     if block.resource == "process":
         call, _, pid = block.target.partition(" ")
+        if call not in _ON_PROCESSES:
+            return f"using {_target(block)}"
         return f"{_ON_PROCESSES[call]} {f'process {pid}' if pid else 'its own processes'}"
     if block.rule in _OF_ROUTES:
         return _OF_ROUTES[block.rule].format(_target(block))

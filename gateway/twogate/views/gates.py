@@ -30,7 +30,7 @@ _RESOURCES = {
     "fs_write": "writing",
     "network": "the network",
     "limit": "going over a limit",
-    "process": "tracing or signalling a process",
+    "process": "another process or a kernel feature",
 }
 _ENDINGS = {
     "ok": "It ran, and reported success.",

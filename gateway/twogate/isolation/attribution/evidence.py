@@ -25,6 +25,7 @@ from twogate.isolation.attribution.blocks import (
     network_observation,
 )
 from twogate.isolation.attribution.error_output import ErrorOutput
+from twogate.isolation.attribution.kernel_features import feature_observation, is_blamed
 from twogate.isolation.attribution.other_processes import Surveys, process_observation
 from twogate.isolation.attribution.pointers import Pointers, expanded
 from twogate.isolation.attribution.private_writes import PrivateWrites
@@ -39,6 +40,11 @@ from twogate.model import Bearing, Blocked, Isolation, Outcome, Status
 _MOST_RECORDED, _MOST_LISTED = 2000, 20
 _MOST_INFERRED, _MOST_LINKS = 40, 200
 _OF_ROUTES = ("credentials", "requests", "policy")
+_OBSERVATIONS = {
+    "trace": process_observation,
+    "signal": process_observation,
+    "feature": feature_observation,
+}
 _WORD = re.compile(r"""[^\s'"`;&|<>(){}\[\],=]+""")
 _QUOTED = re.compile(r""""([^"\n]+)"|'([^'\n]+)'""")
 _QUOTED_OR_SEMICOLON = re.compile(r""""[^"]*"|'[^']*'|;""")
@@ -151,8 +157,8 @@ class RefusalCollector:
             self._kept_owner = True
         elif message["operation"] == "survey":
             self._surveys.record(message)
-        elif message["operation"] in ("trace", "signal"):
-            if observation := process_observation(message):
+        elif message["operation"] in _OBSERVATIONS:
+            if observation := _OBSERVATIONS[message["operation"]](message):
                 self.add(observation)
         elif message["operation"] == "undone":
             self.record_reverted(message["target"])
@@ -279,6 +285,8 @@ class RefusalCollector:
         if block.resource == "limit" or block.by == "gateway" or block.rule in _OF_ROUTES:
             return True
         survived = observation.pid is not None and self._codes.get(observation.pid) == 0
+        if block.circumstance == "filtered":
+            return not survived and is_blamed(block.target, error_output)
         if survived or not observation.error or observation.weight < Weight.QUIET:
             return False
         if block.resource == "process":

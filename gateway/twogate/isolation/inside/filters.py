@@ -8,6 +8,7 @@ from collections.abc import Iterable
 
 from . import kernel
 from .ancestry import MARK
+from .features import REFUSALS, Refusal
 from .owners import ID_ARGUMENTS, UNCHANGED, Owners
 from .syscalls import AFFINITY_CALLS, ALTER_OPEN_FILE, AUDIT_ARCH, CHANGES, GLANCES, LOOKUPS, OPENS
 
@@ -16,12 +17,8 @@ WRITING = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC
 _ALLOW, _TRACE, _ERRNO, _KILL = 0x7FFF0000, 0x7FF00000, 0x00050000, 0x80000000
 _LOAD, _EQUALS, _AT_LEAST, _HAS_BITS, _RETURN = 0x20, 0x15, 0x35, 0x45, 0x06
 _X32_BIT = 0x40000000
-_CLONE_NEWUSER = 0x10000000
-_TIOCSTI, _TIOCLINUX = 0x5412, 0x541C
 # FS_IOC_SETFLAGS, FSSETXATTR, ENABLE_VERITY and SETVERSION, and ext4's own number for the last.
 _ALTERING_IOCTLS = (0x40086602, 0x401C5820, 0x40806685, 0x40087602, 0x40086604)
-_SECCOMP_NEW_LISTENER = 8
-_AF_VSOCK = 40
 _MSG_NOSIGNAL, _LONGEST_QUERY = 0x4000, 320
 
 _AT_SYMLINK_NOFOLLOW = 0x100
@@ -45,22 +42,21 @@ def _when_setting_mark(action: int) -> _Code:
     return [(_LOAD, 0, 0, 24), (_EQUALS, 0, len(halves) + 1, MARK), *halves, *_give(action)]
 
 
-def _refusals(last_thread: int) -> dict[str, _Code]:
-    refuse, absent = _ERRNO | errno.EPERM, _ERRNO | errno.ENOSYS
+def _refusing(refusal: Refusal, *, observe: bool) -> _Code:
+    action = _TRACE if observe else _ERRNO | refusal.error
+    if (at := refusal.argument) is None:
+        return _give(action)
+    if refusal.bits:
+        return _when(at, _HAS_BITS, refusal.bits, action)
+    return [line for value in refusal.values for line in _when(at, _EQUALS, value, action)]
+
+
+def _refusals(last_thread: int, *, observe: bool) -> dict[str, _Code]:
+    refuse = _ERRNO | errno.EPERM
     return {
-        # These hide their arguments from a filter. Programs fall back when they are absent.
-        "clone3": _give(absent),
-        "io_uring_setup": _give(absent),
-        # The keyrings hold the user's credentials, and no namespace divides them.
-        **dict.fromkeys(("add_key", "keyctl", "request_key"), _give(absent)),
-        **dict.fromkeys(("bpf", "perf_event_open", "setns", "userfaultfd"), _give(refuse)),
-        "clone": _when(0, _HAS_BITS, _CLONE_NEWUSER, refuse),
-        "unshare": _when(0, _HAS_BITS, _CLONE_NEWUSER, refuse),
-        "ioctl": _when(1, _EQUALS, _TIOCSTI, refuse) + _when(1, _EQUALS, _TIOCLINUX, refuse),
-        # A listener outranks the tracer, and could wave calls past it.
-        "seccomp": _when(1, _HAS_BITS, _SECCOMP_NEW_LISTENER, refuse),
-        # A virtual machine's sockets to its host ignore the network namespace.
-        "socket": _when(0, _EQUALS, _AF_VSOCK, _ERRNO | errno.EAFNOSUPPORT),
+        **{name: _refusing(each, observe=observe) for name, each in REFUSALS.items()},
+        # It hides its arguments from a filter. Programs fall back to `clone`.
+        "clone3": _give(_ERRNO | errno.ENOSYS),
         # The observer's threads have the lowest ids, and its limits are not the command's to set.
         "prlimit64": [
             line for pid in range(1, last_thread + 1) for line in _when(0, _EQUALS, pid, refuse)
@@ -159,7 +155,7 @@ class Seccomp:
             (_AT_LEAST, 0, 1, _X32_BIT),
             *_give(_ERRNO | errno.ENOSYS),
         ]
-        refusals = _refusals(last_thread) | _other_owners(observe=observe)
+        refusals = _refusals(last_thread, observe=observe) | _other_owners(observe=observe)
         traces = _light_traces() if light else _traces() if observe else {}
         code += _by_call({n: refusals.get(n, []) + traces.get(n, []) for n in refusals | traces})
         self._code = ctypes.create_string_buffer(_compiled(code))

@@ -14,6 +14,7 @@ from .alarms import Alarms, is_alarm
 from .broker import Broker
 from .changes import ChangesByCommand
 from .channel import Message
+from .features import refusal_of
 from .file_calls import AfterCall, FileCalls
 from .fuse import Server
 from .git_hooks import GitHooks
@@ -172,6 +173,10 @@ class Tracer:
                 self.pairing.stopped(pid)
                 return
             name = _NAMES.get(entry[0], "")
+            if refusal := refusal_of(name, entry[1:]):
+                kernel.fail_syscall(pid, refusal.error)
+                self._report(pid, "feature", refusal.feature, refusal.error)
+                return
             if is_about_processes(name, entry[1:]):
                 self._processes.enter(pid, name, entry[1:])
                 return
