@@ -11,8 +11,9 @@ import subprocess
 import sys
 import tempfile
 import time
-from dataclasses import replace
 from pathlib import Path
+
+from msgspec import structs
 
 from twogate.config.settings import PolicySettings, Settings
 from twogate.model import Caller, Permission, Principal, Status, ToolCall
@@ -48,7 +49,7 @@ def make_repository(workspace):
 
 async def around(snapshots, template, edited, all_ended=True):
     """The seconds that the snapshot before a call takes, and the one after it."""
-    attempt, start = replace(template, id=new_id()), time.perf_counter()
+    attempt, start = structs.replace(template, id=new_id()), time.perf_counter()
     await snapshots.before(attempt)
     before = time.perf_counter() - start
     if edited:
@@ -69,7 +70,7 @@ async def measure(root):
         read = await gateway.call(ToolCall(CALLER, "r", "read_file", {"path": "p0/m0/f0.py"}))
         assert read.status is Status.OK, read
         write, command = [
-            Admitted(**vars(await gateway.check(call)), permission=Permission())
+            Admitted(**structs.asdict(await gateway.check(call)), permission=Permission())
             for call in (WRITE, COMMAND)
         ]
     passed = not SnapshotStore.file(settings.state_dir).exists()

@@ -7,9 +7,11 @@ changed: a step returns the next stage, or a copy of the same one that knows mor
 import secrets
 import time
 from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, Self, TypeAlias
+
+from msgspec import Struct, field, structs
 
 from twogate.model import (
     NO_ACCESS,
@@ -36,8 +38,7 @@ def new_id() -> str:
     return f"{time.time_ns() // 1_000_000:011x}{secrets.token_hex(6)}"
 
 
-@dataclass(frozen=True)
-class Handover:
+class Handover(Struct, frozen=True):
     """How a call goes on when its caller, not Twogate, is the one to run it."""
 
     wrapped: bool
@@ -46,8 +47,7 @@ class Handover:
     """The caller must first ask its own user."""
 
 
-@dataclass(frozen=True)
-class HandlerReport:
+class HandlerReport(Struct, frozen=True):
     """What one of the user's handlers said."""
 
     name: str
@@ -68,8 +68,7 @@ class Changes:
     """Why some of the changes may not be the call's."""
 
 
-@dataclass(frozen=True)
-class Offer:
+class Offer(Struct, frozen=True):
     """What a person is asked for if a blocked call, or the part that is left, is sent again."""
 
     access: Access
@@ -87,8 +86,7 @@ class Offer:
     """Those that ask about its requests. The approver reads them, and they say who may be one."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Received:
+class Received(Struct, frozen=True, kw_only=True):
     """A call that an entrance has handed to the gateway."""
 
     id: str = field(default_factory=new_id)
@@ -100,8 +98,7 @@ class Received:
     """Its `context` is the one that its session was last given."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Judged(Received):
+class Judged(Received, frozen=True, kw_only=True):
     """A call with its verdict, and with the profile that it would run under."""
 
     tool: Tool
@@ -155,7 +152,7 @@ class Judged(Received):
     def with_ruling(self, ruling: Ruling) -> Self:
         """With a ruling that is not the policy's. It can only make the verdict stricter."""
         rulings = (*self.verdict.rulings, ruling)
-        return replace(self, verdict=replace(self.verdict, rulings=rulings))
+        return structs.replace(self, verdict=replace(self.verdict, rulings=rulings))
 
     def with_asking(self, rules: Iterable[Rule]) -> Self:
         """With the rules that ask about a request which it will make."""
@@ -166,7 +163,7 @@ class Judged(Received):
         return self.with_ruling(Ruling(Action("call"), Decision.ASK, new))
 
     def with_access(self, access: Access) -> Self:
-        return replace(self, access=self.access | access)
+        return structs.replace(self, access=self.access | access)
 
     @property
     def all_access(self) -> Access:
@@ -201,15 +198,13 @@ class Judged(Received):
         return self.asks and not self.is_prompted
 
 
-@dataclass(frozen=True, kw_only=True)
-class Admitted(Judged):
+class Admitted(Judged, frozen=True, kw_only=True):
     """A call that the log shows as started. An outcome must follow, or it is `unresolved`."""
 
     permission: Permission
 
 
-@dataclass(frozen=True)
-class Finished:
+class Finished(Struct, frozen=True):
     """An admitted call that has ended, with all that its outcome's record will hold."""
 
     admitted: Admitted

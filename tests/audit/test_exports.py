@@ -15,6 +15,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from jsonschema import Draft202012Validator
+from msgspec import structs
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
 from support import warm
@@ -64,7 +65,9 @@ async def state(private_state):
         await finish(state, one, result())
         own = await request(state, attempt("own", "ask", {"order": "B"}))
         await Approvals(state).answer(own, True, replace(REVIEWER, id="ann"), None)
-        one = replace(attempt("prompted", "ask"), handover=Handover(wrapped=False, prompted=True))
+        one = structs.replace(
+            attempt("prompted", "ask"), handover=Handover(wrapped=False, prompted=True)
+        )
         await admit(state, one)
         await finish(state, one, result())
         yield state

@@ -13,6 +13,7 @@ import apsw
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec import structs
 
 from support.fake_secrets import GITHUB
 from support.harness import ROOT
@@ -158,7 +159,7 @@ def test_a_result_that_a_server_sends_twice_is_stored_once(place):
     result = Result("c", "s", "tool", Status.OK, True, Retry.NEVER, "", (text_block(text),))
     result = replace(result, upstream_extras={"structuredContent": {"result": text}})
     with closing(State.open(place)) as state:
-        asyncio.run(finish(state, replace(attempt(), call=call), result))
+        asyncio.run(finish(state, structs.replace(attempt(), call=call), result))
         with state.reading() as transaction:
             outcome = lookup.latest(transaction, OutcomeRecord, "type = 'outcome'")
             assert parts.size(transaction, outcome.seq) < 1.02 * len(text)
@@ -236,7 +237,7 @@ def test_an_upgrade_gives_a_gateways_role_its_rights_to_parts(site, postgres):
 
 def test_large_arguments_have_the_fingerprints_that_earlier_logs_hold(tmp_path):
     arguments = {"z": "é" * 200_000, "a": list(range(40_000))}
-    judged = replace(attempt("c", "ask", arguments, tool="tool"), profile_grants="p")
+    judged = structs.replace(attempt("c", "ask", arguments, tool="tool"), profile_grants="p")
     binding = {
         "principal": "ann",
         "workspace": "/ws",

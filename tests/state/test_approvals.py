@@ -1,8 +1,8 @@
 import asyncio
 import time
-from dataclasses import replace
 
 import pytest
+from msgspec import structs
 
 from support.state import (
     REVIEWER,
@@ -36,7 +36,7 @@ async def test_an_approval_releases_its_own_call_once(state):
 
     one = attempt("c4", "ask")
     permission = Permission(Decision.ASK, "reviewer", one.verdict.rules, first)
-    assert await admit(state, one) == Admitted(**vars(one), permission=permission)
+    assert await admit(state, one) == Admitted(**structs.asdict(one), permission=permission)
     assert await request(state, attempt("c5", "ask")) != first
 
 
@@ -159,7 +159,7 @@ async def test_of_racing_retries_one_runs(state):
 
 async def test_a_run_that_ends_during_the_look_leaves_its_session_approval_standing(state):
     def writing(call_id, content):
-        return replace(attempt(call_id, "ask"), overwrites=Overwrites((f"a\0{content}",)))
+        return structs.replace(attempt(call_id, "ask"), overwrites=Overwrites((f"a\0{content}",)))
 
     approval = await request(state, writing("asks", "before"))
     await Approvals(state).answer(approval, True, REVIEWER, None, "session")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from msgspec import structs
 
 from support.harness import eventually
 from support.postgres import only_sqlite
@@ -55,7 +56,7 @@ async def test_a_started_call_is_found_again_with_its_whole_result(state):
     one = attempt()
     assert await state.earlier(one.call) is None
     permission = Permission(Decision.ALLOW, "policy", one.verdict.rules)
-    assert await admit(state, one) == Admitted(**vars(one), permission=permission)
+    assert await admit(state, one) == Admitted(**structs.asdict(one), permission=permission)
     assert await state.earlier(one.call) == Earlier(True, None, running=True)
     assert await admit(state, one) == await admit(state, attempt()) == Earlier(True, None, True)
     assert listed() == ["running"]

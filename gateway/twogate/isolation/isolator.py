@@ -10,6 +10,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequen
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from twogate.config.openings import access_of, openings_of
 from twogate.config.settings import Profile, Server, Settings
 from twogate.errors import GatewayError, TwogateError
@@ -233,7 +235,7 @@ class Isolator:
 
     async def layout_of(self, judged: Judged) -> "Layout":
         """Return what a call's sandbox would hold without the access that is added for it."""
-        profile = self.profile_of(replace(judged, access=NO_ACCESS))
+        profile = self.profile_of(structs.replace(judged, access=NO_ACCESS))
         with _as_gateway_error():
             return await (await self._sandboxes()).layout_for(profile, judged.call.caller)
 

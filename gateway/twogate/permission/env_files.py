@@ -1,7 +1,8 @@
 """Keeps the project's `.env` and the network apart, when the pack `autonomous` offers that file."""
 
 from collections.abc import Iterable
-from dataclasses import replace
+
+from msgspec import structs
 
 from twogate.config.settings import Profile
 from twogate.model import NO_ACCESS, Action, Decision, Rule, Ruling
@@ -22,5 +23,5 @@ def without_a_way_out(judged: Judged, profile: Profile) -> Judged:
     """Deny a call that loads such a file if it could send it away. `profile` is all it gets."""
     if profile.is_offline:
         return judged
-    judged = replace(judged, access=NO_ACCESS)
+    judged = structs.replace(judged, access=NO_ACCESS)
     return judged.with_ruling(Ruling(Action("call"), Decision.DENY, (NOT_WITH_NETWORK,)))

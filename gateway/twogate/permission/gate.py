@@ -4,6 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import FolderRead
 from twogate.config.settings import Profile, Settings
@@ -131,7 +133,7 @@ class PermissionGate:
             ruled, self._protected, enforced=enforced, agent_sandbox=is_closed
         )
         return Judged(
-            **vars(received),
+            **structs.asdict(received),
             tool=tool,
             actions=actions,
             verdict=verdict,

@@ -2,7 +2,8 @@
 
 import os
 import re
-from dataclasses import replace
+
+from msgspec import structs
 
 from twogate.config.sections.network import host_rule
 from twogate.config.settings import Profile, Settings
@@ -41,7 +42,7 @@ class Needs:
     async def with_foreseen(self, judged: Judged) -> Judged:
         """Return a call with what it is known to need before it runs, less what is opened."""
         judged = await in_thread(self._with_foreseen, judged)
-        return replace(judged, access=judged.access - judged.opened)
+        return structs.replace(judged, access=judged.access - judged.opened)
 
     def _with_foreseen(self, judged: Judged) -> Judged:
         """Add what the rules ask for, and what the call's programs are known to need."""
@@ -80,7 +81,7 @@ class Needs:
         named = NamedNeeds(judged.actions, profile, layout, isolator.writable)
         access, block = await in_thread(named.offer, actions, isolator.offers)
         if block:
-            return replace(judged, unreachable=block)
+            return structs.replace(judged, unreachable=block)
         return judged.with_access(access)
 
     def _asked_by(self, rule: Rule) -> Access:

@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+from msgspec import structs
+
 from twogate.isolation.held.change import Change
 from twogate.isolation.protected import Protected, is_start_up_file
 from twogate.model import Action, Decision, Rule, Ruling, Verdict
@@ -77,7 +79,7 @@ def asking_about(
     reasons = (f"This takes force outside the sandbox: {words(change)}" for change in shown)
     rules = tuple(Rule(RULE_ID, reason) for reason in reasons)
     tokens = tuple(change.token for change in changes)
-    return replace(
+    return structs.replace(
         judged.with_ruling(Ruling(Action("call"), Decision.ASK, rules)),
         accepts=tokens,
         profile_grants=f"{judged.profile_grants} {tokens}",

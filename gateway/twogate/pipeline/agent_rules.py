@@ -7,7 +7,8 @@ rules never allow. An agent also reads files outside any sandbox, so this keeps 
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
+
+from msgspec import structs
 
 from twogate.actions.files import Paths
 from twogate.actions.searches.search import FolderRead
@@ -46,7 +47,7 @@ def apply(judged: Judged, own: OwnTool, settings: Settings, paths: Paths) -> Jud
             objections.append(objection("unchecked-search", reason))
     if objections:
         judged = judged.with_ruling(max(objections, key=_denies))
-    return replace(judged, rewritten=_narrowed_search(event, secrets, judged.verdict))
+    return structs.replace(judged, rewritten=_narrowed_search(event, secrets, judged.verdict))
 
 
 def own_verdict(event: Event, command: str, paths: Paths) -> OwnVerdict | None:

@@ -8,8 +8,9 @@ import asyncio
 import contextlib
 import os
 import threading
-from dataclasses import replace
 from typing import Literal
+
+from msgspec import structs
 
 from twogate.config import accepted
 from twogate.config.empty_files import note_content
@@ -140,8 +141,7 @@ class Recorder:
         """Record how a call ended, and return the result that stands."""
         result = await without_cancelling(self._as_shown, finished.result)
         try:
-            shown = finished if result is finished.result else replace(finished, result=result)
-            return await self.calls.finish(shown)
+            return await self.calls.finish(structs.replace(finished, result=result))
         except Exception as error:  # noqa: BLE001 - fail closed
             if result.ran is False:
                 return results.gateway_error(finished.admitted.call, cause_of(error))
@@ -180,4 +180,4 @@ def admitted(judged: Judged, step: ApprovalStep | None) -> Admitted:
         by = "agent" if judged.is_prompted else verdict.by
         mode: Literal["observe"] | None = "observe" if judged.waived else None
         permission = Permission(verdict.decision, by, verdict.rules, mode=mode)
-    return Admitted(**vars(judged), permission=permission)
+    return Admitted(**structs.asdict(judged), permission=permission)

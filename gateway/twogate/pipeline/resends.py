@@ -6,6 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from msgspec import structs
+
 from twogate.actions.files import Paths
 from twogate.feedback import offers as words
 from twogate.isolation.half_done import with_repeats
@@ -119,7 +121,7 @@ class Resends:
             found = await state.query(offer_at, seq)
             if found is not None and await in_thread(digests.is_part_of, found):
                 access = await in_thread(self._lacking, judged, found.access)
-                return replace(found, access=access) if access or found.changes else None
+                return structs.replace(found, access=access) if access or found.changes else None
         return None
 
     def _lacking(self, judged: Judged, access: Access) -> Access:
@@ -137,7 +139,7 @@ def _with_labels(admitted: Admitted, earned: Sequence[str]) -> Admitted:
     """Return the call as rules will see it next time, in a session that has gained its labels."""
     session = admitted.policy_input["session"]
     session = session | {"labels": sorted({*session["labels"], *admitted.labels, *earned})}
-    return replace(admitted, policy_input=admitted.policy_input | {"session": session})
+    return structs.replace(admitted, policy_input=admitted.policy_input | {"session": session})
 
 
 def _refusal(ruling: Ruling) -> str | None:
@@ -199,7 +201,7 @@ class _Digests:
         sure_keys = keys if offer.changes else tuple(dict.fromkeys(sure))[:_MOST_KEYS]
         parts = {self._whole(), *map(self._key, self._programs)}
         parts.update(self._assignments(), self._first_words())
-        return replace(offer, keys=keys, sure_keys=sure_keys, parts=tuple(sorted(parts)))
+        return structs.replace(offer, keys=keys, sure_keys=sure_keys, parts=tuple(sorted(parts)))
 
     def _culprits(self, block: Blocked) -> Iterator[Action]:
         """Yield the actions that name what was blocked, or else the programs that may have."""

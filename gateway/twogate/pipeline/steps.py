@@ -33,6 +33,8 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from msgspec import Struct, structs
+
 from twogate.actions.files import Paths
 from twogate.actions.interpreter import Interpreter
 from twogate.actions.overwrites import overwrites, written_files
@@ -98,8 +100,7 @@ from twogate.tools.toolbox import Toolbox
 _MOST_ATTEMPTS = 100
 
 
-@dataclass(frozen=True)
-class Request:
+class Request(Struct, frozen=True):
     """What an entrance says about a call, beside the call itself."""
 
     wait: float
@@ -169,7 +170,7 @@ class Pipeline:
         if not is_answered:
             return answer
         # A path may lead elsewhere, or a rule no longer hold, after a person has thought.
-        return await self._attempt_until_settled(replace(received, held=True), request)
+        return await self._attempt_until_settled(structs.replace(received, held=True), request)
 
     async def _attempt_until_settled(self, received: Received, request: Request) -> Ready | Result:
         """If another call changes what this one was judged on, it is judged again."""
@@ -292,7 +293,7 @@ class Pipeline:
             raise _Stop(results.over_budget(call, over))
         if memory.facts["context"] and not call.context:
             call = replace(call, context=memory.facts["context"])
-            received = replace(received, call=call, inherits_context=True)
+            received = structs.replace(received, call=call, inherits_context=True)
         return received, memory
 
     async def check_schema(
@@ -351,7 +352,8 @@ class Pipeline:
                 agent_sandbox=sandbox,
                 needs_met=needs_met,
             )
-            judged = replace(judged, access=requested, offer=offer) if requests or offer else judged
+            if requests or offer:
+                judged = structs.replace(judged, access=requested, offer=offer)
             if _is_sandboxed_command(judged) and not (judged.is_denied or settings.observing):
                 keeper = self._isolator.keeper
                 judged = asking_about(judged, await keeper.foreseen(judged), keeper.words)
@@ -414,11 +416,13 @@ class Pipeline:
         prompted = await in_thread(may_prompt) if callable(may_prompt) else may_prompt
         profile = judged.profile if wrapped else "none"
         handover = Handover(wrapped, prompted)
-        judged = replace(judged, profile=profile, enforced=wrapped, handover=handover)
-        judged = judged if wrapped or not judged.opened else replace(judged, opened=NO_ACCESS)
+        opened = judged.opened if wrapped else NO_ACCESS
+        judged = structs.replace(
+            judged, profile=profile, enforced=wrapped, handover=handover, opened=opened
+        )
         # Its output may reach the model without being reported, so it earns its labels now.
         labels = self._labeller.earned(judged)
-        return replace(judged, labels=labels) if labels else judged
+        return structs.replace(judged, labels=labels) if labels else judged
 
     async def prepare(
         self, judged: Judged, peer: Peer | None, resources: AsyncExitStack
@@ -454,7 +458,7 @@ class Pipeline:
         # The files come before the diff, so that an edit in between makes the approval stale.
         files = await in_thread(overwrites, arguments, actions, judged.workspace)
         diff = await in_thread(edit_diff, arguments, actions)
-        judged = replace(judged, overwrites=files, diff=diff or judged.diff)
+        judged = structs.replace(judged, overwrites=files, diff=diff or judged.diff)
         life = self._settings.approvals.expires
         key = await in_thread(rules.key_for, state, judged)
         return judged, await state.read(rules.next_step, state, judged, key, life)

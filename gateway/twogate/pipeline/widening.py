@@ -1,7 +1,8 @@
 """The second half of step 5: adds to a judged call the access that a yes would give it."""
 
-from dataclasses import replace
 from typing import Protocol
+
+from msgspec import structs
 
 from twogate.actions.files import Paths
 from twogate.credentials.foreseen import writes_foreseen
@@ -60,12 +61,12 @@ class Widening:
         if judged.asks and not (dry_run or judged.unreachable):
             judged = self._without_its_daemon(judged)
         if judged.is_denied or not judged.access:
-            return replace(judged, access=NO_ACCESS)
+            return structs.replace(judged, access=NO_ACCESS)
         if judged.access.requests:
             asking = (rule for write in writes for rule in write.rules)
             judged = judged.with_asking((*(judged.offer.rules if judged.offer else ()), *asking))
         line = await in_thread(line_for, judged.access, judged.actions, self._isolator.offers)
-        return replace(judged, open_line=line, asking_for_access=for_access)
+        return structs.replace(judged, open_line=line, asking_for_access=for_access)
 
     async def _writes_that_ask(self, policy: Policy, judged: Judged) -> list[Ruling]:
         """Return the rulings on known requests that would stop the call again after a yes."""
@@ -84,7 +85,8 @@ class Widening:
             return judged
         isolator = self._isolator
         env = isolator.surroundings.variables_of(judged.call.caller)
-        return replace(judged, unreachable=lacked_socket(runs[0], isolator.profile_of(judged), env))
+        lacked = lacked_socket(runs[0], isolator.profile_of(judged), env)
+        return structs.replace(judged, unreachable=lacked)
 
     async def _contested(self, policy: Policy, judged: Judged) -> Access:
         """Return the added access that the policy has yet to see, and may object to."""

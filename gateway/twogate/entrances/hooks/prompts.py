@@ -4,6 +4,8 @@ import contextlib
 import shlex
 from dataclasses import replace
 
+from msgspec import structs
+
 from twogate.agents.adapter import adapter_of
 from twogate.agents.events import Event
 from twogate.agents.intents import command_of
@@ -65,7 +67,7 @@ async def with_remedies(
             approval_id = pending.permission.approval_id or ""
             if request := await gateway.state.read(gateway.approvals.get, approval_id):
                 access = Access.from_json(request["access"])
-                judged = replace(judged, access=access, open_line=request["open_line"])
+                judged = structs.replace(judged, access=access, open_line=request["open_line"])
             if lines := await _remedies(gateway, event, judged):
                 note = "\n".join(("Show the user this too. It is for them alone to do:", *lines))
                 return replace(pending, message=f"{pending.message}\n{note}")

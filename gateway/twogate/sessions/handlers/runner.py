@@ -9,9 +9,8 @@ import json
 import os
 import time
 from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
 
-import msgspec
+from msgspec import Struct, structs
 
 from twogate.config.settings import Handler, Settings
 from twogate.diagnostics import log
@@ -63,13 +62,13 @@ class Handlers:
             report, hint = await self._ask(handler, call.caller, facts)
             # Otherwise an inconsistent handler would pass a call that is sent often enough.
             if report.verdict == "pass" and handler.name in still_asking:
-                report, hint = replace(report, verdict="ask", words=_ASKED_BEFORE), ""
+                report, hint = structs.replace(report, verdict="ask", words=_ASKED_BEFORE), ""
             reports.append(report)
             if report.verdict in ("ask", "deny"):
                 judged = judged.with_ruling(_ruling(report, hint))
             if report.verdict in ("deny", "failed") and not self._settings.observing:
                 break
-        return replace(judged, handlers=tuple(reports), policy_decision=own)
+        return structs.replace(judged, handlers=tuple(reports), policy_decision=own)
 
     def fault(self, judged: Judged) -> str | None:
         """Say which handler failed, if one did. The call then may not start."""
@@ -211,7 +210,7 @@ def _objection(report: HandlerReport) -> str:
     return f"It failed, so its check was not made: {report.words}" if failed else report.words
 
 
-class _Answer(msgspec.Struct, frozen=True):
+class _Answer(Struct, frozen=True):
     verdict: HandlerVerdict
     words: str = ""
     hint: str = ""
