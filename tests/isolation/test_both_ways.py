@@ -129,3 +129,19 @@ def test_a_device_that_opens_and_will_not_mount_leaves_the_other_way(site):
     result = site.sh(f'{ROOT_TYPE}; find "$OUT"')
     assert output(result).startswith("tmpfs")
     assert blocks(result) == [("fs_read", str(site.out), "read")]
+
+
+def test_a_link_in_a_readable_folder_does_not_lead_to_what_is_saved_meanwhile(site, way):
+    site.configure({"read": [str(site.out)]})
+    (site.out / "settings.h").symlink_to(site.ws / ".env")
+    site.outside("mkfifo go")
+    link = site.out / "settings.h"
+    for number, reader in enumerate(("cat", "gcc -E")):
+        script = f"{reader} {link}; touch began{number}; read < go; {reader} {link}"
+        site.send("run_shell_command", {"command": script})
+        eventually((site.ws / f"began{number}").exists)
+        with (site.ws / "go").open("w"):
+            site.write("draft", "KEY=s3cret\n").replace(site.ws / ".env")
+        result = site.receive()
+        assert "s3cret" not in output(result), reader
+        assert blocks(result) == [("fs_read", str(site.ws / ".env"), "read")], reader

@@ -18,7 +18,7 @@ from .file_status import FileStatus, status_of
 _CLOSE_WRITE, _OPEN = 0x8, 0x20
 _MOST_WATCHED, _MOST_WAITING = 256, 64
 _MOST_DIGESTS, _LARGEST_DIGESTED = 32, 16 << 20
-_REMOVING = ("remove", "create", "overwrite")
+_REMOVING, _OPENING = ("remove", "create", "overwrite"), ("write", "overwrite")
 
 
 class ChangesByCommand:
@@ -68,6 +68,7 @@ class Changes:
     def __init__(self, channel: Channel, lock: _thread.LockType) -> None:
         self._channel, self._lock, self.command = channel, lock, 0
         self._inotify: int | None = None
+        self._has_notices: Callable[[int], object] = lambda _: False
         self._watched: dict[int, tuple[str, int]] = {}
         """The path and the inode of each watch."""
         self._opens: dict[int, int] = {}
@@ -82,37 +83,36 @@ class Changes:
         """Whether to send each event at once. Batches wake the gateway less often."""
 
     def begin(self, pid: int, names: list[tuple[str, str]]) -> Callable[[int], None]:
-        paths = {path for _, path in names}
+        (operation, path), source = names[-1], names[0][1]
+        paths = {source, path}
         with self._lock:
             self._read_notices()
             self._under_way.pop(pid, None)
-            if self._note_race(paths):
+            if self._under_way and self._note_race(paths):
                 self._raced.add(pid)
             self._under_way[pid] = paths
-        before = [status_of(path) for _, path in names]
-        (operation, path), digest = names[-1], ""
-        if operation in _REMOVING and (removed := before[-1]):
-            digest = self._digest(path, removed)
+        is_move = len(names) > 1
+        moved, before = status_of(source) if is_move else None, status_of(path)
+        digest = self._digest(path, before) if before and operation in _REMOVING else ""
 
         def ended(descriptor: int) -> None:
+            told = []
             # The command's call may have finished meanwhile, and left this process running.
             if descriptor >= 0 and pid in self._under_way:
-                succeeded(descriptor)
-            with self._lock:
-                self._under_way.pop(pid, None)
-                self._raced.discard(pid)
-
-        def succeeded(descriptor: int) -> None:
-            after = [status_of(path) for _, path in names]
-            is_open = operation in ("write", "overwrite")
-            if is_open and (opened := after[0]) and stat.S_ISREG(opened.mode):
-                self._watch(f"/proc/{pid}/fd/{descriptor}", path, opened.inode)
-            told = [(*name, *sides) for name, *sides in zip(names, before, after, strict=True)]
+                if is_move:
+                    told.append((*names[0], moved, status_of(source)))
+                told.append((operation, path, before, after := status_of(path)))
+                if operation in _OPENING and after and stat.S_ISREG(after.mode):
+                    self._watch(f"/proc/{pid}/fd/{descriptor}", path, after.inode)
             with self._lock:
                 raced = pid in self._raced
-                self._waiting.append({"pid": pid, "names": told, "digest": digest, "raced": raced})
-                if self.at_once or len(self._waiting) >= _MOST_WAITING:
-                    self._flush()
+                self._under_way.pop(pid, None)
+                self._raced.discard(pid)
+                if told:
+                    event = {"pid": pid, "names": told, "digest": digest, "raced": raced}
+                    self._waiting.append(event)
+                    if self.at_once or len(self._waiting) >= _MOST_WAITING:
+                        self._flush()
 
         return ended
 
@@ -164,6 +164,7 @@ class Changes:
         with self._lock, contextlib.suppress(OSError):
             if self._inotify is None:
                 self._inotify = inotify.create()
+                self._has_notices = inotify.readiness(self._inotify)
             watch = inotify.watch(self._inotify, opened, _CLOSE_WRITE | _OPEN)
             self._watched[watch] = path, inode
             self._opens[watch] = self._opens.get(watch, 0) + 1
@@ -176,9 +177,11 @@ class Changes:
         del self._watched[watch], self._opens[watch]
 
     def _read_notices(self) -> None:
+        if self._inotify is None or not self._has_notices(0):
+            return
         closed: dict[int, FileStatus | None] = {}
         shared = set()
-        for watch, mask, _ in () if self._inotify is None else inotify.events(self._inotify):
+        for watch, mask, _ in inotify.events(self._inotify):
             if mask & _CLOSE_WRITE and watch in self._watched:
                 path, inode = self._watched[watch]
                 if not self._opens[watch]:

@@ -11,6 +11,7 @@ from .changes import ChangesByCommand
 from .copy_up import CopyUp
 from .filters import WRITING
 from .guard import COVERED, Guard
+from .installations import Installations
 from .new_secrets import NewSecrets
 from .replaced import EXCLUSIVE, Replaced
 from .syscalls import (
@@ -32,6 +33,7 @@ AfterCall = Callable[[int], None]
 
 _FLAGS_ARGUMENT = {"newfstatat": 3, "statx": 2}
 _AT_SYMLINK_NOFOLLOW, _INT = 0x100, 0xFFFFFFFF
+_CWD = kernel.AT_FDCWD & _INT
 # grep opens every file of a tree with these flags, which no loader uses.
 _SEARCHING = os.O_NOCTTY | os.O_NOFOLLOW
 _OWN_PATHS = {"/proc/self/": "", "/dev/fd/": "fd/", "/dev/stdout": "fd/1", "/dev/stderr": "fd/2"}
@@ -78,22 +80,14 @@ def _missing_interpreter(program: str, cwd: str) -> str | None:
     return None
 
 
-def _text(pid: int, address: int) -> str:
-    return kernel.read_string(pid, address).decode("utf-8", "surrogateescape")
-
-
-def is_cwd(descriptor: int) -> bool:
-    return descriptor & _INT == kernel.AT_FDCWD & _INT
-
-
 def _opened(pid: int, argument: int) -> str:
     """Return the link in /proc for a descriptor."""
-    descriptor = (argument + 2**31) % 2**32 - 2**31
-    return f"/proc/{pid}/cwd" if descriptor == kernel.AT_FDCWD else f"/proc/{pid}/fd/{descriptor}"
+    descriptor = argument & _INT
+    return f"/proc/{pid}/cwd" if descriptor == _CWD else f"/proc/{pid}/fd/{descriptor}"
 
 
 def path_of(pid: int, arguments: tuple[int, ...], where: PathArgument) -> str:
-    return _absolute(pid, arguments, where, _text(pid, arguments[where[1]]))
+    return _absolute(pid, arguments, where, kernel.read_path(pid, arguments[where[1]]))
 
 
 def _absolute(pid: int, arguments: tuple[int, ...], where: PathArgument, path: str) -> str:
@@ -148,7 +142,9 @@ def _resolve_parent(path: str) -> str:
 
 def _as_seen_by(pid: int, path: str) -> str:
     """Some paths differ for each process."""
-    for name, meaning in _OWN_PATHS.items() if path.startswith(("/proc/", "/dev/")) else ():
+    if not path.startswith(("/proc/", "/dev/")):
+        return path
+    for name, meaning in _OWN_PATHS.items():
         if path.startswith(name):
             path = f"/proc/{pid}/{meaning}{path[len(name) :]}"
     return path
@@ -174,7 +170,7 @@ def _changed_by(
     """Return what a call does to each path, as it is named and once more with real paths."""
     changed, names = [], []
     for where, operation in CHANGES[name].items():
-        named = _text(pid, arguments[where[1]])
+        named = kernel.read_path(pid, arguments[where[1]])
         path = _absolute(pid, arguments, where, named)
         # The kernel has given the real path of the folder.
         is_real = operation != "alter" and "/" not in named and named not in ("", ".", "..")
@@ -202,6 +198,8 @@ class FileCalls:
     ) -> None:
         """`admit` takes a thread that may open the mask."""
         self._admit = admit
+        self.installations: Installations | None = None
+        """Set under a FUSE root."""
         self._broker, self._new_secrets = broker, new_secrets
         self._kinds, self._guard, self._report, self._changes = kinds, guard, report, changes
         self._copy_up = CopyUp(kinds)
@@ -214,14 +212,11 @@ class FileCalls:
     def enter(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
         """Inspect a call before it is made. Return what to do with its result, if that matters."""
         if name in LOOKUPS:
-            path = path_of(pid, arguments, LOOKUPS[name])
-            if name == "execve":
-                return self._run(pid, path)
-            return self._look(pid, _kind_of_lookup(name, arguments), path)
+            return self._look_up(pid, name, arguments)
         if name in OPENS:
             return self._open(pid, name, arguments)
         if name in ALTER_OPEN_FILE or (
-            name in ALTER_AT and not (arguments[1] and _text(pid, arguments[1]))
+            name in ALTER_AT and not (arguments[1] and kernel.read_path(pid, arguments[1]))
         ):
             if not self._copy_up.may_alter(_opened(pid, arguments[0])):
                 kernel.fail_syscall(pid, errno.EPERM)
@@ -263,6 +258,16 @@ class FileCalls:
             report(result)
         return False
 
+    def _look_up(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
+        where = LOOKUPS[name]
+        named = kernel.read_path(pid, arguments[where[1]])
+        if name == "execve":
+            return self._run(pid, _absolute(pid, arguments, where, named))
+        if self.installations and self.installations.has(named):
+            return None
+        path = _absolute(pid, arguments, where, named)
+        return self._look(pid, _kind_of_lookup(name, arguments), path)
+
     def _run(self, pid: int, path: str) -> AfterCall | None:
         if not os.path.lexists(path):
             return self._missing(pid, "look", path)
@@ -277,12 +282,16 @@ class FileCalls:
         return after
 
     def _open(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
-        flags = os.O_CREAT if name == "creat" else arguments[OPENS[name][1] + 1]
-        is_search = name == "openat" and flags & (WRITING | os.O_CLOEXEC | _SEARCHING) == _SEARCHING
-        is_search &= not is_cwd(arguments[0])
-        if is_search and self._new_secrets.is_ruled_out(_text(pid, arguments[1])):
-            return None
-        path = path_of(pid, arguments, OPENS[name])
+        where = OPENS[name]
+        named = kernel.read_path(pid, arguments[where[1]])
+        flags = os.O_CREAT if name == "creat" else arguments[where[1] + 1]
+        if name == "openat" and not flags & WRITING:
+            if flags & (os.O_CLOEXEC | _SEARCHING) == _SEARCHING and arguments[0] & _INT != _CWD:
+                if self._new_secrets.is_ruled_out(named):
+                    return None
+            elif self.installations and self.installations.may_read(named):
+                return None
+        path = _absolute(pid, arguments, where, named)
         if name == "openat2":
             flags = int.from_bytes(kernel.read_bytes(pid, flags, 8), "little")
         target = Target(_as_seen_by(pid, path))
@@ -382,10 +391,11 @@ class FileCalls:
             if result >= 0:
                 self._replaced.note_changed(names[-1][1])
                 self._new_secrets.note_changed(*names[-1])
-            for operation, path in changed:
-                if result >= 0:
+                for operation, path in () if on_host else changed:
                     self._note_private(pid, operation, os.path.normpath(path))
-                elif -result in _REFUSALS and not self._is_more_bytecode(pid, path):
+                return
+            for operation, path in changed:
+                if -result in _REFUSALS and not self._is_more_bytecode(pid, path):
                     follows = operation in ("write", "alter")
                     real = os.path.realpath(path) if follows else _resolve_parent(path)
                     self._report(pid, operation, real, -result)
@@ -401,7 +411,7 @@ class FileCalls:
 
     def _guarded_name(self, operation: str, path: str) -> str | None:
         """Return the guarded name that an operation on this path would change, if any."""
-        if os.path.basename(path.rstrip("/")) not in self._guard.names:
+        if path.rstrip("/").rpartition("/")[2] not in self._guard.names:
             return None
         real = _resolve_parent(path)
         return real if real in self._guard.states and self._would_change(operation, real) else None

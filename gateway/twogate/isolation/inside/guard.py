@@ -61,7 +61,9 @@ class Guard:
         self.states: dict[str, str] = {}
         self.names: set[str] = set()
         with contextlib.suppress(OSError):
-            self._notices = inotify.create() if watch else None
+            if watch:
+                self._notices = inotify.create()
+                self._has_notices = inotify.readiness(self._notices)
         self.add(paths)
 
     def add(self, paths: Collection[str]) -> None:
@@ -85,6 +87,8 @@ class Guard:
         """Return the names that changed since they were accepted, with their earlier state."""
         if (notices := self._notices) is None:
             return self._changes_among(self.states)
+        if not self._has_notices(0):
+            return {}
         events = [(watch, name) for watch, _, name in inotify.events(notices)]
         # An event with no name is an overflow, or the end of a watch, and could stand for any.
         if not all(name for _, name in events):

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import select
 import struct
 from collections.abc import Callable, Iterator
 
@@ -50,6 +51,16 @@ def _file_system(opened: int | None) -> int | None:
 def forget(descriptor: int, watch_id: int) -> None:
     """Remove a watch, if it still exists."""
     libc.inotify_rm_watch(descriptor, watch_id)
+
+
+def readiness(descriptor: int) -> Callable[[int], object]:
+    """Return a function that waits some milliseconds for an event, and says whether there is one.
+
+    With 0, that is several times quicker than a read which finds none.
+    """
+    poll = select.poll()
+    poll.register(descriptor, select.POLLIN)
+    return poll.poll
 
 
 def events(

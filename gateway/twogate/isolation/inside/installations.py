@@ -8,52 +8,59 @@ import os
 import re
 from collections.abc import Mapping
 
-from . import kernel, view
+from . import view
 from .channel import Message
-from .filters import WRITING
-from .syscalls import LOOKUPS
 
-_MOST_REMEMBERED = 10_000
-_OPENAT = kernel.NUMBERS["openat"]
-# Which argument is the path, by the call's number.
-_PATHS = {_OPENAT: 1} | {
-    kernel.NUMBERS[name]: index
-    for name, (_, index) in LOOKUPS.items()
-    if name in kernel.NUMBERS and name != "execve"
-}
+_MOST_REMEMBERED = 20_000
+
+
+def _remember(verdicts: dict[str, bool], path: str, verdict: bool) -> bool:
+    if len(verdicts) > _MOST_REMEMBERED:
+        verdicts.clear()
+    verdicts[path] = verdict
+    return verdict
 
 
 class Installations:
-    """Remembers which folders lie in one of the mounts that `setup["installed"]` lists."""
+    """Remembers which paths lie in one of the mounts that `setup["installed"]` lists."""
 
     def __init__(self, setup: Message) -> None:
         self._kinds: Mapping[str, str] = setup["kinds"]
         self._mounts = {path: self._kinds[path] for path in setup["installed"]}
         self._could_be_secret = re.compile(setup["secret_names"]).match
         self._folders: dict[str, bool] = {}
+        self._files: dict[str, bool] = {}
 
     def forget(self) -> None:
         """Note that the mounts have changed. Another thread calls this."""
-        self._folders = {}
+        self._folders, self._files = {}, {}
 
-    def is_read_by(self, pid: int, entry: tuple[int, ...]) -> bool:
-        """Return whether the call with this number and these arguments is such a read."""
-        index = _PATHS.get(entry[0])
-        if index is None or (entry[0] == _OPENAT and entry[3] & (WRITING | os.O_NOCTTY)):
+    def has(self, path: str) -> bool:
+        """Return whether a look at this path, as the call spells it, stays in such a mount."""
+        if path[:1] != "/":
             return False
-        path = kernel.read_string(pid, entry[index + 1]).decode("utf-8", "surrogateescape")
         folder, _, name = path.rpartition("/")
         folders = self._folders
         if (is_installed := folders.get(folder)) is None:
-            if len(folders) > _MOST_REMEMBERED:
-                folders.clear()
-            # The way there must not depend on a current folder, or on a link in the workspace.
+            # The way there must not depend on a link in the workspace.
             is_direct = self._holds(folder) or view.kind_at(self._kinds, folder) == view.ABSENT
-            is_direct &= folder.startswith("/")
-            is_installed = folders[folder] = is_direct and self._holds(os.path.realpath(folder))
-        if not is_installed or name == ".." or path in self._kinds:
+            is_installed = bool(folder) and is_direct and self._holds(os.path.realpath(folder))
+            _remember(folders, folder, is_installed)
+        return is_installed and name != ".." and path not in self._kinds
+
+    def may_read(self, path: str) -> bool:
+        """Return whether it does, and cannot lead to a secret that has no mask yet."""
+        files = self._files
+        if (verdict := files.get(path)) is not None:
+            return verdict
+        if not self.has(path):
             return False
-        return entry[0] != _OPENAT or not self._could_be_secret(name)
+        real = os.path.realpath(path) if os.path.islink(path) else path
+        names = (each.rpartition("/")[2] for each in (path, real))
+        verdict = (real == path or self._holds(real)) and not any(map(self._could_be_secret, names))
+        # In a layer, a command can put a link in a file's place.
+        is_fixed = all(view.kind_at(self._kinds, each) != view.PRIVATE for each in (path, real))
+        return _remember(files, path, verdict) if is_fixed else verdict
 
     def _holds(self, path: str) -> bool:
         root = view.covering(self._kinds, path) or ""

@@ -1,6 +1,7 @@
 """The Linux calls that Python's standard library lacks."""
 
 import ctypes
+import errno
 import os
 import struct
 
@@ -26,6 +27,8 @@ _quick_libc = ctypes.PyDLL(None, use_errno=True)
 ptrace = _quick_libc.ptrace
 ptrace.restype = ctypes.c_long
 ptrace.argtypes = (ctypes.c_long, ctypes.c_long, ctypes.c_long, ctypes.c_long)
+# Converting by `argtypes` takes half of a call's time. This one is for small numbers and buffers.
+_plain_ptrace = _quick_libc["ptrace"]
 
 
 def checked(result: int) -> int:
@@ -63,9 +66,13 @@ _NO_LINKS = struct.pack("QQQ", os.O_PATH | os.O_CLOEXEC, 0, _RESOLVE_NO_SYMLINKS
 _NO_LINKS_SIZE = ctypes.c_long(len(_NO_LINKS))
 
 
-def status_without_links(path: str) -> os.stat_result:
-    """Like `os.stat`, but fail with ELOOP at a symbolic link anywhere in the path."""
-    found = checked(libc.syscall(_OPENAT2, _CWD, os.fsencode(path), _NO_LINKS, _NO_LINKS_SIZE))
+def status_without_links(path: str) -> os.stat_result | None:
+    """Like `os.stat`, but None if it is missing, and ELOOP at a link anywhere in the path."""
+    name = path.encode("utf-8", "surrogateescape")
+    if (found := libc.syscall(_OPENAT2, _CWD, name, _NO_LINKS, _NO_LINKS_SIZE)) < 0:
+        if ctypes.get_errno() == errno.ENOENT:
+            return None
+        checked(found)
     try:
         return os.fstat(found)
     finally:
@@ -83,25 +90,31 @@ def landlock_abi() -> int:
 # These buffers are made once: the tracer uses them at every stop, from one thread.
 _info = ctypes.create_string_buffer(128)
 _info_at = ctypes.addressof(_info)
+_INFO_SIZE = ctypes.c_long(88)
 _unpack_entry = struct.Struct("=24x7Q").unpack_from
 _unpack_exit = struct.Struct("=B23xq").unpack_from
-_memory = ctypes.create_string_buffer(2 * _PAGE)
-_view = memoryview(_memory).cast("B")
-_local = (ctypes.c_ulong * 2)(ctypes.addressof(_memory), len(_memory))
+_memory = bytearray(_PAGE)
+_local = (ctypes.c_ulong * 2)(ctypes.addressof(ctypes.c_char.from_buffer(_memory)), _PAGE)
 _remote = (ctypes.c_ulong * 2)()
+_aim = struct.Struct("LL").pack_into
 _ONE, _ZERO = ctypes.c_ulong(1), ctypes.c_ulong(0)
 _read_process = libc.process_vm_readv
 
 
+def resume(request: int, pid: int, signal: int) -> None:
+    """Let a stopped thread go on, and deliver a signal to it unless that is 0."""
+    _plain_ptrace(request, pid, None, ctypes.c_long(signal) if signal else None)
+
+
 def syscall_entry(pid: int) -> tuple[int, ...]:
     """Return the number and six arguments of the call that `pid` is about to make."""
-    checked(ptrace(_GET_SYSCALL_INFO, pid, 88, _info_at))
+    checked(_plain_ptrace(_GET_SYSCALL_INFO, pid, _INFO_SIZE, _info))
     return _unpack_entry(_info)
 
 
 def syscall_result(pid: int) -> int | None:
     """Return the call's result, or None if `pid` has stopped on its way into a call."""
-    checked(ptrace(_GET_SYSCALL_INFO, pid, 88, _info_at))
+    checked(_plain_ptrace(_GET_SYSCALL_INFO, pid, _INFO_SIZE, _info))
     stage, value = _unpack_exit(_info)
     return value if stage == 2 else None
 
@@ -118,10 +131,13 @@ def signal_origin(pid: int) -> tuple[int, ...]:
     return struct.unpack_from("=8xi4xi", _info)
 
 
+def _read(pid: int, address: int, size: int) -> int:
+    _aim(_remote, 0, address, size)
+    return checked(_read_process(pid, _local, _ONE, _remote, _ONE, _ZERO))
+
+
 def read_bytes(pid: int, address: int, size: int) -> bytes:
-    _remote[0], _remote[1] = address, min(size, _PAGE)
-    count = checked(_read_process(pid, _local, _ONE, _remote, _ONE, _ZERO))
-    return _view[:count].tobytes()
+    return bytes(_memory[: _read(pid, address, min(size, _PAGE))])
 
 
 def write_word(pid: int, address: int, word: bytes) -> None:
@@ -129,15 +145,17 @@ def write_word(pid: int, address: int, word: bytes) -> None:
     checked(ptrace(_POKEDATA, pid, address, int.from_bytes(word, "little", signed=True)))
 
 
-def read_string(pid: int, address: int) -> bytes:
+def read_path(pid: int, address: int) -> str:
     # Most paths are short, and a read must not run on into a page that is not mapped.
-    first = min(256, _PAGE - address % _PAGE)
-    text, end, _ = read_bytes(pid, address, first).partition(b"\0")
-    while not end and len(text) < _PAGE:
+    count = _read(pid, address, min(256, _PAGE - address % _PAGE))
+    length = _memory.find(0, 0, count)
+    text = _memory[: count if length < 0 else length]
+    while length < 0 and len(text) < _PAGE:
         at = address + len(text)
-        more, end, _ = read_bytes(pid, at, _PAGE - at % _PAGE).partition(b"\0")
-        text += more
-    return text
+        count = _read(pid, at, _PAGE - at % _PAGE)
+        length = _memory.find(0, 0, count)
+        text += _memory[: count if length < 0 else length]
+    return text.decode("utf-8", "surrogateescape")
 
 
 def fail_syscall(pid: int, error: int) -> None:

@@ -16,8 +16,6 @@ class Target:
         """Whether no symbolic link lies on the way to it."""
         try:
             self.found = kernel.status_without_links(path)
-        except FileNotFoundError:
-            pass
         except OSError:
             self.is_direct = False
             with contextlib.suppress(OSError):

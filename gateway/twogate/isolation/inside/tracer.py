@@ -26,7 +26,7 @@ from .new_secrets import NewSecrets
 from .pairing import Pairing
 from .process_calls import ProcessCalls, is_about_processes
 from .registers import Registers
-from .syscalls import AFFINITY_CALLS, LOOKUPS
+from .syscalls import AFFINITY_CALLS, CHANGES, LOOKUPS, OPENS
 from .tightening import Tightening
 
 # Mark system-call stops; follow fork, vfork and clone; stop at exits and for seccomp; die with the
@@ -37,6 +37,7 @@ _SYSCALL_STOP = signal.SIGTRAP | 0x80
 _STOPPING = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _LONGEST_CHANGE = 2.0
 _NAMES = {number: name for name, number in kernel.NUMBERS.items()}
+_ONLY_ON_FILES = frozenset({*OPENS, *LOOKUPS, *CHANGES}) - {"execve", *owners.NAMES}
 
 
 def _ignore(result: int) -> None:
@@ -94,7 +95,7 @@ class Tracer:
     def listen_to(self, root: Server, setup: Message) -> None:
         """Take alarms from the sandbox's FUSE root, and leave to it what it will tell of."""
         root.on_miss, root.may_open_mask = self._alarms.on_miss, self._alarms.may_open_mask
-        self.installations = Installations(setup)
+        self.installations = self._files.installations = Installations(setup)
 
     def seize(self, pid: int) -> None:
         """Start tracing a command's first process."""
@@ -130,8 +131,7 @@ class Tracer:
             if number == signal.SIGXFSZ:
                 self._report(pid, "limit", str(_largest_file(pid)), 0)
         is_followed = pid in self._awaited or pid in due or pid in self._hooks.failing
-        request = kernel.PTRACE_SYSCALL if is_followed else kernel.PTRACE_CONT
-        kernel.ptrace(request, pid, 0, deliver)
+        kernel.resume(kernel.PTRACE_SYSCALL if is_followed else kernel.PTRACE_CONT, pid, deliver)
 
     def _look_back(self, pid: int) -> None:
         self._alarms.raised.remove(pid)
@@ -169,33 +169,12 @@ class Tracer:
         name = ""
         try:
             entry = kernel.syscall_entry(pid)
-            if self.installations and self.installations.is_read_by(pid, entry):
-                self.pairing.stopped(pid)
-                return
             name = _NAMES.get(entry[0], "")
-            if refusal := refusal_of(name, entry[1:]):
-                kernel.fail_syscall(pid, refusal.error)
-                self._report(pid, "feature", refusal.feature, refusal.error)
-                return
-            if is_about_processes(name, entry[1:]):
-                self._processes.enter(pid, name, entry[1:])
-                return
-            if name in AFFINITY_CALLS:
-                self.pairing.part()
-                return
-            if name == "execve":  # which may give the thread another id
-                self.pairing.part()
-                program = os.fsdecode(kernel.read_string(pid, entry[1]))
-                self._hooks.note_program(pid, program)
-                self._processes.note_program(pid, program)
-            else:
+            if name in _ONLY_ON_FILES:
                 self.pairing.stopped(pid)
-            calls = self._network if name in NETWORK_CALLS else self._files
-            after = calls.enter(pid, name, entry[1:])
-            if name == "execve":
-                after = functools.partial(self._executed, pid, after)
-            elif name in owners.NAMES:
-                after = self._owners.enter(pid, name, entry[1:], after)
+                after = self._files.enter(pid, name, entry[1:])
+            else:
+                after = self._enter_other(pid, name, entry[1:])
         except (OSError, ValueError, KeyError, struct.error):
             after = _ignore
         # The flags of openat2 are in memory, where another thread can change them.
@@ -207,6 +186,28 @@ class Tracer:
             if not self._changing and (changed := self._guard.accept()):
                 self.broker.ask("cover", changed[0])
             self._changing.add(pid)
+
+    def _enter_other(self, pid: int, name: str, arguments: tuple[int, ...]) -> AfterCall | None:
+        if refusal := refusal_of(name, arguments):
+            kernel.fail_syscall(pid, refusal.error)
+            self._report(pid, "feature", refusal.feature, refusal.error)
+            return None
+        if is_about_processes(name, arguments):
+            self._processes.enter(pid, name, arguments)
+            return None
+        if name in AFFINITY_CALLS:
+            self.pairing.part()
+            return None
+        if name == "execve":  # which may give the thread another id
+            self.pairing.part()
+            program = kernel.read_path(pid, arguments[0])
+            self._hooks.note_program(pid, program)
+            self._processes.note_program(pid, program)
+            return functools.partial(self._executed, pid, self._files.enter(pid, name, arguments))
+        self.pairing.stopped(pid)
+        calls = self._network if name in NETWORK_CALLS else self._files
+        after = calls.enter(pid, name, arguments)
+        return self._owners.enter(pid, name, arguments, after) if name in owners.NAMES else after
 
     def _executed(self, pid: int, after: AfterCall | None, result: int) -> None:
         if after:
@@ -231,13 +232,13 @@ class Tracer:
         self._put_back(pid)
 
     def _put_back(self, pid: int) -> bool:
-        changes = self._guard.changes()
-        if changes:
-            os.kill(-1, signal.SIGKILL)
+        if not (changes := self._guard.changes()):
+            return False
+        os.kill(-1, signal.SIGKILL)
         for path, state in changes.items():
             put_back(path, state)
             self._report(pid, "undone", path, 0)
-        return bool(changes)
+        return True
 
     def _hold_still(self) -> bool:
         """Wait for the other threads' changes to end. Each stays stopped until we go on."""
