@@ -8,6 +8,7 @@ import pytest
 
 from support.harness import blocks, needs, output
 from twogate.config.settings import Settings
+from twogate.errors import ConfigError
 from twogate.isolation.inside import inotify
 from twogate.isolation.plan.secret_index import SecretIndex
 from twogate.isolation.secrets import Secrets
@@ -175,3 +176,9 @@ def test_the_index_agrees_with_a_walk_after_any_changes(tmp_path, monkeypatch, n
         index.refresh()
         assert index.secrets == set(map(os.fspath, tmp_path.rglob(".env")))
     index.close()
+
+
+@pytest.mark.parametrize("pattern", ["[z-a].key", "key\\", "[key", "key[[:digit:]]"])
+def test_a_pattern_that_cannot_be_followed_is_refused(tmp_path, pattern):
+    with pytest.raises(ConfigError, match=r"secrets: .*key.* is not a valid pattern"):
+        Secrets(Settings(tmp_path, tmp_path, secrets=(pattern,)))

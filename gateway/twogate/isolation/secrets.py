@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path, PurePath
 
-from pathspec import GitIgnoreSpec
+from pathspec.patterns.gitignore.spec import GitIgnoreSpecPattern
 
 from twogate import known_agents
 from twogate.config.files import CONFIG_NAMES
@@ -49,11 +49,12 @@ def _escape(path: str | Path) -> str:
 
 
 def _regex(pattern: str, key: str) -> str:
-    compiled = GitIgnoreSpec.from_lines([pattern]).patterns
-    regex = getattr(compiled[0], "regex", None) if compiled else None
-    if regex is None:
-        raise ConfigError(f"{key}: {pattern!r} is not a valid pattern")
-    return str(regex.pattern)
+    # pathspec would take a class such as `[:digit:]` for the letters of its name.
+    if not re.search(r"\[:\w+:\]", pattern):
+        with contextlib.suppress(ValueError, re.error):
+            if regex := GitIgnoreSpecPattern.pattern_to_regex(pattern)[0]:
+                return str(re.compile(regex, re.S).pattern)
+    raise ConfigError(f"{key}: {pattern!r} is not a valid pattern")
 
 
 def _file_regex(names: tuple[str, ...]) -> str:
