@@ -9,7 +9,6 @@ from hashlib import sha256
 from pathlib import Path
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from twogate_audit.atomic import atomic_write
@@ -159,6 +158,8 @@ class Folder:
             raise StorageError(
                 f"{self.keys} is read-only and has no key; make the keys with `twogate state init`"
             )
+        from cryptography.hazmat.primitives import serialization
+
         key = Ed25519PrivateKey.generate()
         pem = key.private_bytes(
             serialization.Encoding.PEM,
@@ -171,6 +172,8 @@ class Folder:
     def _private_key(self, file: Path) -> Ed25519PrivateKey | None:
         if (text := self.read(file)) is None:
             return None
+        from cryptography.hazmat.primitives import serialization  # slow, and no reader needs it
+
         try:
             key = serialization.load_pem_private_key(text.encode(), password=None)
         except (ValueError, TypeError, UnsupportedAlgorithm):

@@ -114,9 +114,18 @@ class Isolator:
 
     async def _sandboxes(self) -> "SandboxPool":
         """Return the pool, created on first use in a thread since that walks the workspace."""
+        return await asyncio.shield(self._making_pool())
+
+    def prepare_for_servers(self) -> None:
+        """Begin to make the pool, if an MCP server will need it. This starts no server."""
+        local = (server for server in self._settings.servers.values() if not server.url)
+        if any(self._settings.profiles[server.profile].isolated for server in local):
+            self._making_pool()
+
+    def _making_pool(self) -> "asyncio.Task[SandboxPool]":
         if self._pool is None or (self._pool.done() and self._pool.exception()):
             self._pool = asyncio.create_task(asyncio.to_thread(self._make_pool))
-        return await asyncio.shield(self._pool)
+        return self._pool
 
     def _make_pool(self) -> "SandboxPool":
         bwrap = _find_bwrap(self.writable)

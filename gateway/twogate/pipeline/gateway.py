@@ -61,17 +61,19 @@ class Gateway:
         """`default_wait` is how long a call waits for approval if the config does not say."""
         wait = default_wait if settings.approvals.wait is None else settings.approvals.wait
         async with tracing() as monitors, _closed_in_full() as stack:
-            policy = await LivePolicy.open(settings.policy, settings.limits)
-            stack.push_async_callback(policy.aclose)
             isolator = Isolator(settings, routes_for)
             stack.push_async_callback(isolator.aclose)
+            granted = (path for profile in settings.profiles.values() for path in profile.write)
+            opened = map(Path, access_of(isolator.openings).write)
+            note_written((settings.workspace, *granted, *opened))
+            if start_servers:
+                isolator.prepare_for_servers()  # while the policy's worker starts
+            policy = await LivePolicy.open(settings.policy, settings.limits)
+            stack.push_async_callback(policy.aclose)
             gateway = cls(settings, isolator, policy, wait)
             gateway.monitors += monitors
             stack.push_async_callback(gateway._recorder.aclose)
             stack.push_async_callback(gateway._pipeline.aclose)
-            granted = (path for profile in settings.profiles.values() for path in profile.write)
-            opened = map(Path, access_of(isolator.openings).write)
-            note_written((settings.workspace, *granted, *opened))
             for notice in settings.notices:
                 log.warning(notice)
             if settings.observing:

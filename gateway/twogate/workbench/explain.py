@@ -1,7 +1,7 @@
 """Explains why a call gets its decision, as plain data."""
 
 from collections.abc import Sequence
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -32,8 +32,11 @@ class _Match:
 
 async def explain_call(settings: Settings, call: ToolCall, overrides: JsonObject) -> JsonObject:
     """Judge a call in a gateway of its own, without running it, and explain the verdict."""
-    async with Gateway.open(settings, start_servers=False) as gateway:
-        return await explain(await gateway.check(call, overrides), settings)
+    async with _tracing_engine(settings) as engine:
+        with suppress(GatewayError):  # its first request tries again, and says why
+            await engine.start()
+        async with Gateway.open(settings, start_servers=False) as gateway:
+            return await _explain(await gateway.check(call, overrides), settings, None, engine)
 
 
 async def explain(
@@ -44,16 +47,26 @@ async def explain(
     The verdict is the gateway's own. Only the places come from a second evaluation: of `policy`, or
     else of the files as they stand.
     """
+    async with _tracing_engine(settings) as engine:
+        return await _explain(judged, settings, policy, engine)
+
+
+def _tracing_engine(settings: Settings) -> aclosing[EmbeddedEngine]:
+    # The copy that `_matches` makes does the work of each rule up to twice.
+    return aclosing(EmbeddedEngine(settings.limits.policy_time * 4))
+
+
+async def _explain(
+    judged: Judged, settings: Settings, policy: PolicySet | None, engine: EmbeddedEngine
+) -> JsonObject:
     verdict, notes = judged.verdict, []
     found: list[list[_Match]] = [[] for _ in judged.actions]
     try:
-        # The copy that `_matches` makes does the work of each rule up to twice.
-        async with aclosing(EmbeddedEngine(settings.limits.policy_time * 4)) as engine:
-            policy = policy or await PolicySet.read(settings.policy, engine)
-            if policy.digest == verdict.policy_digest:
-                found = await _matches(judged, policy, engine)
-            else:
-                notes.append("The policy that decided is not the one in these files.")
+        policy = policy or await PolicySet.read(settings.policy, engine)
+        if policy.digest == verdict.policy_digest:
+            found = await _matches(judged, policy, engine)
+        else:
+            notes.append("The policy that decided is not the one in these files.")
     except (ConfigError, GatewayError) as error:
         notes.append(f"The rules could not be traced to their files: {error}")
     if judged.waived:

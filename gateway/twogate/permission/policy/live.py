@@ -1,5 +1,6 @@
 """Puts a policy in force, and keeps it current: edited files take force without a restart."""
 
+import asyncio
 import os
 import time
 from collections.abc import Sequence
@@ -48,7 +49,7 @@ class LivePolicy:
         self._settings, self._limits, self._policy, self._seen = settings, limits, policy, seen
         self._due = time.monotonic() + _CHECK_EVERY
         self._sign: object = None
-        self._lock = anyio.Lock(fast_acquire=True)
+        self._lock = asyncio.Lock()
         self._replaced: dict[Policy, float] = {}
         self._watching = settings.opa is None or settings.opa.push
         self.fault: str | None = None

@@ -4,12 +4,12 @@ One worker serves all calls while they are quick. A slow or large evaluation is 
 to itself, and the others go on in another.
 """
 
+import asyncio
 import json
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-import anyio
 import msgspec
 
 from twogate.errors import ConfigError, GatewayError
@@ -56,12 +56,16 @@ class EmbeddedEngine:
 
     def __init__(self, time_limit: float) -> None:
         self._time_limit = time_limit
-        self._lock = anyio.Lock(fast_acquire=True)
+        self._lock = asyncio.Lock()
         self._workers: list[WorkerProcess] = []
         self._closed = False
         self._program: bytes | None = None
         """The request that loads the policy into a new worker."""
         self._rewritten = Program()
+
+    async def start(self) -> None:
+        """Start a worker ahead of the first request, which then need not wait for Python."""
+        await self._start(None, is_large=False)
 
     async def parse(self, sources: Sequence[Source]) -> list[Module]:
         """Return the syntax tree of each source. Raises ConfigError for bad syntax."""
