@@ -286,6 +286,8 @@ def _print_plan(review: Review, headings: list[JsonObject], plan: UndoPlan) -> N
     for step in without_implied_folders(plan.steps):
         lost = " (what is there now is not kept, and will be lost)" if step.left_out else ""
         _line(f"  {_VERBS[step.word]} {step.path}{lost}")
+    for path in plan.separated:
+        _line(f"  separate {path} from its other hard links: it is restored as a file of its own")
     for path, why in plan.left.items():
         _line(f"  cannot restore {path}: {why}")
     for path, why in plan.conflicts.items():

@@ -212,12 +212,21 @@ def test_writes_that_give_little_notice_are_seen(site, during, monkeypatch, loca
 
 def test_what_is_too_much_is_left_out(site, during, monkeypatch):
     monkeypatch.setattr(tracker, "LARGEST_FILE", 1000)
-    monkeypatch.setattr(tracker, "MOST_NAMES", 10)
-    for number in range(20):
-        site.write(f"many/{number}", "not-kept")
+    monkeypatch.setattr(tracker, "MOST_BYTES", 500)
+    site.write("many/more", "not-kept" * 100)
+    assert during(lambda: site.write("many/more", "not-kept" * 101)) == {"many/more": "excess"}
     assert during(lambda: site.write("big", "not-kept" * 200)) == {"big": "large"}
     assert during(lambda: site.write("small", "")) == {"small": "added"}
     assert b"not-kept" not in stored(site)
+
+
+@pytest.mark.slow
+def test_a_change_is_found_behind_any_number_of_names(site, during):
+    site.write(".gitignore", "*.o\n")
+    deep = site.write("many/below/file", "old")
+    for number in range(60_000):  # ignored links are the quickest names to make and to list
+        os.link(site.out / "data.txt", site.ws / f"many/{number}.o")
+    assert during(lambda: deep.write_text("new")) == {"many/below/file": "modified"}
 
 
 def test_forgotten_and_old_snapshots_leave_the_disk(site, during, monkeypatch):

@@ -9,6 +9,7 @@ import pytest
 from support.harness import needs
 from support.hooks import gateway_pids, hook, shell
 from support.snapshots import changed, picture, sh, undo
+from twogate.sessions.snapshots import tracker
 
 SERVER = """
 from pathlib import Path
@@ -141,3 +142,25 @@ def test_undo_reaches_into_read_only_folders_without_roots_powers(site):
     powerless = ("setpriv", "--bounding-set=-all", "--inh-caps=-all") if os.geteuid() == 0 else ()
     assert site.start("session", "undo", "s", "--yes", wrapper=powerless).wait() == 0
     assert picture(site.ws) == before
+
+
+@needs("bwrap")
+def test_undo_names_the_files_that_it_separates_from_a_hard_link(project):
+    for name in ("linked", "alone"):
+        project.site.write(name, "old")
+    os.link(project.ws / "linked", project.ws / "twin")
+    project.sh("printf new > linked; printf new > alone", "ln alone extra")
+    shown = project.undo()
+    named = [line.split()[1] for line in shown.splitlines() if "other hard links" in line]
+    assert named == ["linked", "twin"]
+    assert project.files() == {"linked": "old", "twin": "old", "alone": "old"}
+
+
+@needs("bwrap")
+def test_undo_names_a_write_in_a_folder_that_its_snapshots_did_not_list(project, monkeypatch):
+    project.site.write("deep/er/file", "old")
+    with monkeypatch.context() as earlier:
+        earlier.setattr(tracker, "_DEEPEST", 1)
+        project.sh("printf new > deep/er/file; printf new > top")
+    assert "cannot restore deep/er/file: its folder" in project.undo()
+    assert project.files() == {"deep/er/file": "new"}

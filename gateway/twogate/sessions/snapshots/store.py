@@ -133,8 +133,12 @@ class SnapshotStore:
         return sorted(state_dir.glob("snapshots*.sqlite"))
 
     def run(self, sql: str, *values: Any) -> list[Any]:
-        with self._explained(apsw.BusyError):
+        try:
             return self._db.execute(sql, values).fetchall()
+        except apsw.BusyError:
+            raise
+        except (apsw.Error, OSError) as error:
+            raise self._explanation(error) from error
 
     @contextmanager
     def writing(self, *, on_loop: bool = False) -> Iterator[None]:
@@ -317,14 +321,15 @@ class SnapshotStore:
         self._journal.close()
 
     @contextmanager
-    def _explained(self, *passing: type[Exception]) -> Iterator[None]:
+    def _explained(self) -> Iterator[None]:
         try:
             yield
-        except passing:
-            raise
         except (apsw.Error, OSError) as error:
-            kind = BusyError if isinstance(error, apsw.BusyError) else GatewayError
-            raise kind(f"snapshots cannot be kept in {self.path} ({error})") from error
+            raise self._explanation(error) from error
+
+    def _explanation(self, error: Exception) -> GatewayError:
+        kind = BusyError if isinstance(error, apsw.BusyError) else GatewayError
+        return kind(f"snapshots cannot be kept in {self.path} ({error})")
 
 
 def cipher_in(state_dir: Path, *, may_create: bool) -> AESGCM:

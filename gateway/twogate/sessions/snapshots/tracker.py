@@ -25,8 +25,9 @@ from twogate.sessions.snapshots.trees import Entry
 from twogate.sessions.snapshots.watcher import Watcher
 
 LARGEST_FILE = 16 * MIB
-# What one snapshot may add. The walk is breadth first, so the deepest folders are left out.
-MOST_NAMES, MOST_BYTES, _DEEPEST = 50_000, 256 * MIB, 100
+MOST_BYTES = 256 * MIB
+"""What one snapshot may add. Files past it are still listed, so that their changes are found."""
+_DEEPEST = 100
 _FEW_LINKED = 100
 _MOST_OF_CAP = 0.9
 _SECOND = 10**9
@@ -46,7 +47,6 @@ class _Folder(msgspec.Struct):
     digest: str | None = None
     """None once it is out of date. Empty if the folder was not listed."""
     watch: int | None = None
-    is_excess: bool = False
 
 
 class Tracker:
@@ -73,7 +73,7 @@ class Tracker:
         self._waiting: deque[tuple[str, Collection[str] | None]] = deque()
         self._forced: dict[str, set[str]] = {}
         """By folder, the names to read again whatever their stamps say."""
-        self._names_left = self._bytes_left = self._room = 0
+        self._bytes_left = self._room = 0
 
     @property
     def hears_of_links(self) -> bool:
@@ -106,7 +106,7 @@ class Tracker:
             self._drop("")
         stored = json.loads(self._store.read(rules)) if rules else {}
         self._earlier = {folder: Texts(*texts) for folder, texts in stored.items()}
-        self._by_person, self._names_left, self._bytes_left = by_person, MOST_NAMES, MOST_BYTES
+        self._by_person, self._bytes_left = by_person, MOST_BYTES
         if rules:
             self._follow(self._earlier.get(gitignore.TRACKED, Texts()).applied)
         self._catch_up()
@@ -234,18 +234,19 @@ class Tracker:
             # Twogate's own reads give notices too, which must not fill the queue.
             self._watch.catch_up()
 
-    def _leave_unlisted(self, path: str, *, is_excess: bool = False) -> None:
+    def _leave_unlisted(self, path: str) -> None:
         self._drop(path)
-        self._folders[path] = _Folder(digest="", is_excess=is_excess)
+        self._folders[path] = _Folder(digest="")
         if path:
             self._outdate(path.rpartition("/")[0])
-        elif not is_excess:
+        else:
             self._watch.may_have_missed = True
 
     def _list(self, path: str, place: OpenFolder) -> None:
-        folder = self._folders.get(path)
-        if folder and folder.is_excess:
+        if path.count("/") >= _DEEPEST:
+            self._leave_unlisted(path)
             return
+        folder = self._folders.get(path)
         if folder is None or folder.digest == "":
             folder = self._folders[path] = _Folder()
             self._outdate(path)
@@ -254,11 +255,6 @@ class Tracker:
         if earlier != folder.watch:
             self._watch.remove(path, earlier)
         names = set(place.names())
-        new = len(names - folder.entries.keys())
-        if path and (new > self._names_left or path.count("/") >= _DEEPEST):
-            self._leave_unlisted(path, is_excess=True)
-            return
-        self._names_left -= new
         if not path or repositories.NAME in names:
             self._repositories.setdefault(path, None)
         else:
@@ -307,7 +303,8 @@ class Tracker:
         if entry is None or entry.kind != "folder":
             self._drop(trees.join(path, name))
         folder.entries.pop(name, None)
-        folder.entries |= {name: entry} if entry else {}
+        if entry:
+            folder.entries[name] = entry
         self._outdate(path)
 
     def _is_ignored(self, path: str, name: str, absolute: str, *, is_folder: bool) -> bool:

@@ -1,7 +1,9 @@
 """Plans an undo, and finds what it cannot restore. It changes nothing."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -21,6 +23,7 @@ from twogate.sessions.snapshots.store import SnapshotStore, Span
 from twogate.sessions.snapshots.trees import WHY_LEFT_OUT, Change, Entry, Read
 
 _EDITED = "someone else has changed it since"
+_UNLISTED = "its folder cannot be read, or is too large"
 _WHY_NOT_UNDONE = WHY_SET_ASIDE | {
     MOVED: "it may have been moved here from a place that undo cannot restore",
     SWITCHED: "git changed it when HEAD moved, and undo cannot move HEAD; see `git reflog`",
@@ -56,6 +59,8 @@ class UndoPlan:
     """The paths that cannot go back to how they were, each with the reason."""
     others: dict[str, str] = field(default_factory=dict)
     """The paths whose changes may be someone else's, which are undone only on request."""
+    separated: list[str] = field(default_factory=list)
+    """The restored files that will no longer be hard links to the files that they are now."""
 
 
 def make_plan(
@@ -75,7 +80,24 @@ def make_plan(
     histories = path_histories(store, spans, changes, root, others=request.others)
     lost = {path: why for each in by_call.values() for path, why in each.items()}
     lost = {path: why for path, why in lost.items() if path not in scratch}
-    return _plan_paths(store, histories, now, lost, request.paths)
+    plan = _plan_paths(store, histories, now, lost, request.paths)
+    plan.separated = _separated(workspace, plan.steps)
+    return plan
+
+
+def _separated(workspace: str, steps: Sequence[Change]) -> list[str]:
+    """Return the files to be replaced that have another name, unless the undo removes that."""
+    found = {}
+    for step in steps:
+        if step.before and step.before.kind != "folder":
+            with suppress(OSError):
+                found[step] = os.lstat(os.path.join(workspace, step.path))
+    removed = Counter((it.st_dev, it.st_ino) for step, it in found.items() if not step.after)
+    return [
+        step.path
+        for step, it in found.items()
+        if step.after and it.st_nlink - removed[it.st_dev, it.st_ino] > 1
+    ]
 
 
 def _may_come_from(change: Change, gone: Sequence[str]) -> bool:
@@ -110,7 +132,7 @@ def _plan_paths(
         if is_settled or (is_edited and path in plan.others):
             continue
         if any(trees.within(path.rpartition("/")[0], folder) for folder in unlisted):
-            plan.left[path] = "its folder cannot be read, or is too large"
+            plan.left[path] = _UNLISTED
         elif wanted and not wanted.is_stored:
             plan.left[path] = WHY_LEFT_OUT[wanted.kind]
         elif wanted and wanted.kind == "file" and not store.has(wanted.ref):
@@ -166,10 +188,11 @@ def _losses(
     store: SnapshotStore, workspace: str, request: UndoRequest, now: dict[str, Entry]
 ) -> dict[str, dict[str, str]]:
     """Return, by call, the paths outside the snapshots that it wrote, each with the reason."""
-    spans, written = request.spans, request.written
+    spans, written, find = request.spans, request.written, trees.finder(store.read)
     by_call = {id_: dict(_not_stored(workspace, paths, now)) for id_, paths in written.items()}
     for span in spans:
         lost = by_call.setdefault(span.id, {})
+        lost.update(_unlisted_then(find, workspace, span, written.get(span.id, ())))
         lost.update(_gone(store.read, span.before, span.after))
         seen = (
             loss.path for loss in Attribution.of(store, span).losses if loss.changed < spans[0].time
@@ -177,6 +200,16 @@ def _losses(
         unnamed = (path for path in seen if not covering(lost, _relative(workspace, path)))
         lost.update(list(islice(_not_stored(workspace, unnamed, now), _MOST_NAMED)))
     return by_call
+
+
+def _unlisted_then(
+    find: Callable[[str, str], Entry | None], workspace: str, span: Span, paths: Iterable[str]
+) -> Iterator[tuple[str, str]]:
+    """Yield the paths in folders that the span's snapshots did not list, as a later one may."""
+    for path in (_relative(workspace, each) for each in paths):
+        above = (find(span.before, folder) for folder in trees.folders_of(path))
+        if any(entry and entry.kind == "folder" and not entry.ref for entry in above):
+            yield path, _UNLISTED
 
 
 def _removed_scratch_files(store: SnapshotStore, spans: Sequence[Span]) -> set[str]:
@@ -226,7 +259,7 @@ def _not_stored(
                 if entry.kind != "special":
                     yield "/".join(parts), WHY_LEFT_OUT[entry.kind]
             elif entry and entry.kind == "folder" and not entry.ref:
-                yield "/".join(parts), "its folder cannot be read, or is too large"
+                yield "/".join(parts), _UNLISTED
 
 
 def _gone(read: Read, before: str, after: str | None, at: str = "") -> Iterator[tuple[str, str]]:
