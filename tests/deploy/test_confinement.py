@@ -3,6 +3,8 @@
 import errno
 import json
 import socket
+import subprocess
+import sys
 
 import pytest
 
@@ -92,3 +94,24 @@ def test_the_containers_filter_refuses_what_it_does_not_list(confined):
     confinement, routing, netfilter = confined(container_filter()), 0, 12
     said(confinement.run("python", "-c", attempt(routing)))
     assert "not implemented" in confinement.run("python", "-c", attempt(netfilter)).stderr
+
+
+MARK_A_FILE = """
+from twogate.isolation.inside.kernel import libc
+from twogate.sessions.snapshots.file_marks import FileMarks
+from twogate.sessions.snapshots.folders import open_folder
+open("file", "w").close()
+with open_folder(".", "") as place:
+    (marks := FileMarks()).add(("", "file"), place)
+open("file", "w").close()
+print(list(marks.changed()), libc.fanotify_init(0x200, 0) >= 0)
+"""
+
+
+def test_the_containers_filter_lets_snapshots_mark_files_and_no_more(confined, tmp_path):
+    argv = [sys.executable, "-c", MARK_A_FILE]
+    heard, _ = said(subprocess.run(argv, cwd=tmp_path, capture_output=True, text=True)).rsplit(
+        " ", 1
+    )
+    inside = said(confined(container_filter()).run("python", "-c", MARK_A_FILE))
+    assert inside.strip() == f"{heard} False"
