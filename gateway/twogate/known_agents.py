@@ -12,6 +12,11 @@ if TYPE_CHECKING:
     from types import ModuleType
 
 _FOLDER = os.path.join(os.path.dirname(__file__), "agents")
+_NAMES = sorted(
+    name
+    for name in os.listdir(_FOLDER)
+    if "." not in name and os.path.isfile(os.path.join(_FOLDER, name, "__init__.py"))
+)
 
 
 class AgentFacts:
@@ -50,11 +55,7 @@ class AgentFacts:
 
 def names() -> list[str]:
     """Return the agents' names in alphabetical order."""
-    return sorted(
-        name
-        for name in os.listdir(_FOLDER)
-        if "." not in name and os.path.isfile(os.path.join(_FOLDER, name, "__init__.py"))
-    )
+    return list(_NAMES)
 
 
 def load(name: str, module: str = "") -> "ModuleType":

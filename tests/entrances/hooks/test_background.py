@@ -149,6 +149,9 @@ def test_a_warm_hook_loads_no_library(site):
     answer, loaded = imported(*words, "hook", "claude")
     assert Answer("claude", answer).decision == "allow"
     assert {"twogate"} <= loaded - always <= {"twogate", "_socket", "_signal"}
+    _, bare = imported("-I", "-S", "-c", "")
+    _, loaded = imported(*words, "hook", "--run", f"{site.out}/no-gateway#ticket", "true")
+    assert {"twogate"} <= loaded - bare <= {"twogate", "_socket"}
 
 
 def test_a_hook_imports_nothing_from_the_project(site):

@@ -189,6 +189,8 @@ def _answer(
     # The checksum only chooses a name. The gateway refuses a request for another config or root.
     name = f"{int.from_bytes(identity) % _LARGE_PRIME:016x}"
     path = os.path.join(state_folder(), "hooks", name)
+    assert sys.platform != "win32"
+    variables = wire.pack_environment(dict(os.environb))
     for _ in range(_MOST_TRIES):
         try:
             link = wire.connect(path)
@@ -198,9 +200,7 @@ def _answer(
             link = connect_or_start(path, config, root)
         left = b"%f" % (deadline - time.monotonic())
         place = os.fsencode(f"{config}\0{root}")
-        request = wire.pack(
-            wire.HOOK, place, agent.encode(), left, wire.pack_environment(), payload
-        )
+        request = wire.pack(wire.HOOK, place, agent.encode(), left, variables, payload)
         if answer := _exchange(link, request, path):
             return answer
     raise ConnectionError(f"the background gateway does not start; see {path}.log")

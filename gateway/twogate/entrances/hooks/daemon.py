@@ -123,7 +123,8 @@ class _Daemon:
         link.setblocking(False)
         with link, contextlib.suppress(OSError), contextlib.ExitStack() as stack:
             stack.callback(self._mark_active)
-            (kind, *fields), stdio = await asyncio.wait_for(_request(link, stack), wire.SILENCE)
+            async with asyncio.timeout(wire.SILENCE):
+                (kind, *fields), stdio = await _request(link, stack)
             gone = _when_readable(link, stack)
             if kind == wire.RUN:
                 answer = await self._run(fields, stdio, gone)

@@ -1,10 +1,16 @@
 """Messages between the background gateway and its clients: lists of byte strings.
 
-A hook is a new process for every call, so this imports only what Python has already loaded.
+A hook is a new process for every call, so this imports next to nothing. Even `os` would add a
+seventh to the wrapper's time.
 """
 
 import _socket
-import os
+import sys
+
+if sys.platform == "win32":
+    from os import chdir, write
+else:
+    from posix import chdir, write
 
 ALIVE = b"alive"
 """The gateway is at work. It says so at once, and again every few seconds."""
@@ -19,6 +25,7 @@ FROM_HOME = "_HOOK_FROM_HOME"
 """Set for a hook that is in the user's own settings, and not in the project's."""
 SOURCE = "_HOOK_SOURCE"
 """Tells one of an agent's hooks from another."""
+_CODEC = sys.getfilesystemencoding(), sys.getfilesystemencodeerrors()
 
 
 def pack(*fields: bytes) -> bytes:
@@ -50,19 +57,24 @@ def _exactly(link: _socket.socket, count: int) -> bytes:
     return b"".join(parts)
 
 
-def pack_environment() -> bytes:
-    return os.fsencode("\0".join(f"{name}={value}" for name, value in os.environ.items()))
+def encode(text: str) -> bytes:
+    """Return the same as `os.fsencode`."""
+    return text.encode(*_CODEC)
+
+
+def pack_environment(variables: dict[bytes, bytes]) -> bytes:
+    return b"\0".join(map(b"=".join, variables.items()))
 
 
 def unpack_environment(packed: bytes) -> dict[str, str]:
-    pairs = (entry.partition("=") for entry in os.fsdecode(packed).split("\0"))
+    pairs = (entry.partition("=") for entry in packed.decode(*_CODEC).split("\0"))
     return {name: value for name, _, value in pairs if name}
 
 
 def connect(path: str) -> _socket.socket:
     """Connect from the socket's folder, since an address holds only about 100 bytes."""
-    folder, name = os.path.split(path)
-    os.chdir(folder)
+    folder, _, name = path.rpartition("/")
+    chdir(folder)
     link = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)
     link.settimeout(SILENCE)
     try:
@@ -75,4 +87,4 @@ def connect(path: str) -> _socket.socket:
 
 def write_all(descriptor: int, data: bytes) -> None:
     while data:
-        data = data[os.write(descriptor, data) :]
+        data = data[write(descriptor, data) :]

@@ -4,10 +4,14 @@ It exits with the command's status. If it is killed, the gateway sees that and e
 """
 
 import _socket
-import os
 import sys
 
 from twogate.entrances.hooks import wire
+
+if sys.platform == "win32":  # where no command is wrapped
+    import os
+else:
+    import posix as os  # see `wire`
 
 NOT_RUN = 126
 FOLDER_CHANNEL = 3
@@ -21,9 +25,9 @@ def main(ticket: str, command: str) -> int:
     has_channel = _is_open(FOLDER_CHANNEL)
     for stream in range(3):
         if not _is_open(stream):
-            os.open(os.devnull, os.O_RDWR)
+            os.open("/dev/null", os.O_RDWR)
     try:
-        fields = map(os.fsencode, (secret, command, os.getcwd()))
+        fields = map(wire.encode, (secret, command, os.getcwd()))
         link = wire.connect(path)
     except OSError as error:
         return _fail(
@@ -32,7 +36,7 @@ def main(ticket: str, command: str) -> int:
             "user to run `twogate doctor`."
         )
     try:
-        request = wire.pack(wire.RUN, *fields, wire.pack_environment())
+        request = wire.pack(wire.RUN, *fields, wire.pack_environment(os.environ))
         streams = b"".join(stream.to_bytes(4, sys.byteorder) for stream in range(3))
         link.sendmsg([request[:1]], [(_socket.SOL_SOCKET, _socket.SCM_RIGHTS, streams)])
         link.sendall(request[1:])
