@@ -1,5 +1,6 @@
 """Undo as a person meets it, and snapshots around servers and wrapped commands."""
 
+import mmap
 import os
 import signal
 import sys
@@ -9,7 +10,9 @@ import pytest
 from support.harness import needs
 from support.hooks import gateway_pids, hook, shell
 from support.snapshots import changed, picture, sh, undo
+from twogate.cli import output
 from twogate.sessions.snapshots import tracker
+from twogate.sessions.snapshots.folders import OpenFolder
 
 SERVER = """
 from pathlib import Path
@@ -164,3 +167,19 @@ def test_undo_names_a_write_in_a_folder_that_its_snapshots_did_not_list(project,
         project.sh("printf new > deep/er/file; printf new > top")
     assert "cannot restore deep/er/file: its folder" in project.undo()
     assert project.files() == {"deep/er/file": "new"}
+
+
+@needs("bwrap")
+def test_undo_reads_an_untouched_file_once_and_notices_a_write_while_it_asks(project, monkeypatch):
+    project.site.write("untouched", "old")
+    project.sh("printf new > made")
+    reads, read = [], OpenFolder.read
+    monkeypatch.setattr(OpenFolder, "read", lambda *given: reads.append(given[1]) or read(*given))
+    monkeypatch.setattr(tracker, "_is_settled", lambda status: True)
+    with (project.ws / "made").open("r+b") as file, mmap.mmap(file.fileno(), 0) as memory:
+        memory[:] = b"new"  # so that the next write changes no time
+        monkeypatch.setattr(output, "confirm", lambda question: memory.write(b"own"))
+        done = project.cli("session", "undo", "s")
+    assert "files changed while you were asked" in f"{done.output} {done.exception}"
+    assert reads.count("untouched") == 1
+    assert project.files() == {"untouched": "old", "made": "own"}

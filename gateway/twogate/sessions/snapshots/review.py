@@ -104,6 +104,8 @@ class Review:
         """
         last = self._last
         own = Span(UNDO + new_id(), last.session, last.workspace, time.time(), last.secrets, None)
+        # A write through `mmap` since the plan may have left no notice, and not even a new time.
+        self._spans.reread(step.path for step in agreed.steps)
         own = self._spans.begin(own, by_person=False)
         try:
             changes = self.changes(request.spans)

@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import msgspec
@@ -168,10 +168,15 @@ class Spans:
         """Take a snapshot that is rolled back after the block, and give its root's digest."""
         with self._writing(on_loop=False):
             last = self.last(session)
-            self.store.run("SAVEPOINT look")
+            earlier = self.store.run("SAVEPOINT look; SELECT total_changes()")
             yield self._take(last and last.rules, False, by_person=False, thorough=True).root
-            self.store.run("ROLLBACK TO look")
-        self._reset_tracker()
+            has_stored = self.store.run("ROLLBACK TO look; SELECT total_changes()") != earlier
+        if has_stored:
+            self._reset_tracker()
+
+    def reread(self, paths: Iterable[str]) -> None:
+        """Have the next snapshot read these paths again, and check the status of all others."""
+        self._tracker.reread(paths)
 
     def last(self, session: str) -> Span | None:
         """Return a session's newest span in this workspace."""

@@ -5,7 +5,7 @@ import os
 import stat
 import time
 from collections import deque
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -133,6 +133,10 @@ class Tracker:
         root = self._digest("") or self._store.put(trees.encode({}))
         self._last = Snapshot(root, self._store.put(encoded))
         return self._last
+
+    def reread(self, paths: Iterable[str]) -> None:
+        self._watch.dirty.update(path.rpartition("/")[::2] for path in paths)
+        self._watch.may_have_missed = True
 
     def close(self) -> None:
         self._watch.close()
