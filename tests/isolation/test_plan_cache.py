@@ -16,7 +16,7 @@ from twogate.isolation.inside import inotify
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.plan.cache import PlanCache
 from twogate.isolation.plan.planner import Planner
-from twogate.isolation.sandbox import sandbox
+from twogate.isolation.sandbox import sandbox, upkeep
 from twogate.isolation.sandbox.stdio_process import StdioProcess
 
 pytestmark = needs("bwrap", "git")
@@ -239,7 +239,7 @@ def test_while_they_hold_the_plan_is_the_same(furnished, plans):
 async def test_a_running_sandbox_is_covered_by_the_very_next_refresh(furnished, monkeypatch):
     """With neither the upkeep nor the clock to help."""
     monkeypatch.setattr(sandbox, "_MONITOR_EVERY", 3600)
-    monkeypatch.setattr(sandbox, "_CACHED_FOR", 3600)
+    monkeypatch.setattr(upkeep, "_CACHED_FOR", 3600)
     settings = load_settings(furnished.config)
     isolator = Isolator(settings)
     executor = await isolator.server_executor(settings.servers["errands"])

@@ -85,7 +85,7 @@ class Lease:
         return Ending(answer["code"], answer["limit"], ended, unpublished, answer["left"], notes)
 
     async def refresh(self) -> None:
-        await self.sandbox.refresh()
+        await self.sandbox.upkeep.refresh()
 
     async def open_terminal(self) -> tuple[int, int]:
         return await self.sandbox.open_terminal()

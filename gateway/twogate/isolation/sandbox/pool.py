@@ -122,7 +122,7 @@ class SandboxPool:
                     self.shared.add(shared.Session(session, caller, sandbox))
                     shared.collect_news(sandbox, session)
         if for_agent:
-            lease.sandbox.broker = self._keeper.broker.handle
+            lease.sandbox.upkeep.broker = self._keeper.broker.handle
         self._lent[lease] = session
         return lease
 
@@ -201,19 +201,20 @@ class SandboxPool:
         if self.shared.remove_if_unused(session):
             await self._keep_or_close(sandbox, session)
             return None
-        sandbox.plan, sandbox.planning, sandbox.writable = plan, self._planning, self._writable
+        sandbox.upkeep.plan, sandbox.upkeep.planning = plan, self._planning
+        sandbox.writable = self._writable
         sandbox.mark_for = functools.partial(self._mark_for, serves=False)
         sandbox.lend = self._lend
         # This keeps it the session's, if its other calls end meanwhile.
         waiting = sandbox.calls.add()
         try:
             if sandbox.is_alive:
-                await sandbox.refresh(anew=True)
+                await sandbox.upkeep.refresh(anew=True)
         except GatewayError:
-            sandbox.is_outgrown = True
+            sandbox.mounts.is_outgrown = True
         finally:
             sandbox.calls.remove(waiting)
-        if sandbox.is_alive and sandbox.is_shared and not sandbox.is_outgrown:
+        if sandbox.is_alive and sandbox.is_shared and not sandbox.mounts.is_outgrown:
             return Lease(sandbox)
         await self.shared.end(session, OUTGROWN)
         if not len(sandbox.calls):
@@ -325,8 +326,8 @@ class SandboxPool:
         for each in taken:
             self.shared.add(old.sessions.pop(each.folder))
             author = self._planner.hider.authorship(each.sandbox.spec.layout)
-            each.sandbox.authorship = each.sandbox.authorship.hand_over(author)
-            each.sandbox.new_secrets = self._planner.hider.new_secrets
+            each.sandbox.upkeep.authorship = each.sandbox.upkeep.authorship.hand_over(author)
+            each.sandbox.upkeep.new_secrets = self._planner.hider.new_secrets
         self._follow_leftovers()
         for each in taken:
             await each.sandbox.change_profile(self._usual, environment(self._usual))
