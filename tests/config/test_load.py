@@ -108,7 +108,7 @@ def test_the_documented_example_loads(load, tmp_path, monkeypatch):
         ("session: {max_call: 5}", 1, "did you mean 'max_calls'"),
         ("state: {database: x}", 1, "expected a URL such as postgresql://"),
         ("mcpServers: {s: {url: x}}", 1, "expected an http or https URL"),
-        (SERVER + "    type: sse", 4, "not supported by this version"),
+        (SERVER + "    type: ws", 4, "not supported by this version"),
         (SERVER + "    envFile: .env", 4, "not supported by this version"),
     ],
 )

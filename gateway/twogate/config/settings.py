@@ -166,6 +166,8 @@ class Server:
     """For a tool, by its own name: the roles of those arguments that are more than data."""
     url: str = field(default="", repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    sse: bool = False
+    """It is known to speak the older HTTP+SSE transport, and not Streamable HTTP."""
     is_local: bool = True
     """It runs on this machine, so the files that it names are this machine's."""
     era: str = "auto"

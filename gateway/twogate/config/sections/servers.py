@@ -19,7 +19,7 @@ _ONLY = ("tools", "includeTools")
 _EXCEPT = ("excludeTools", "disabledTools")
 _TRANSPORT = ("type", "transport", "transportType")
 _LOCAL_TYPES = ("stdio", "local")
-_REMOTE_TYPES = ("http", "streamable-http", "streamableHttp", "streamable_http", "remote")
+_REMOTE_TYPES = ("http", "streamable-http", "streamableHttp", "streamable_http", "remote", "sse")
 URL_KEYS = ("url", "httpUrl", "serverUrl")
 _HEADER_KEYS = ("headers", "http_headers")
 _REMOTE = (*URL_KEYS, *_HEADER_KEYS, "tcp", "oauth")
@@ -109,7 +109,8 @@ def _remote(server: Server, urls: list[Value], keys: Mapping[str, Value]) -> Ser
     is_local = _is_this_machine(str(parts.hostname))
     if headers and parts.scheme == "http" and not is_local:
         urls[0].warn("its `headers` cross the network unencrypted; use https")
-    return replace(server, url=url, headers=headers, is_local=is_local, profile="none")
+    sse = any(keys[key].text() == "sse" for key in _TRANSPORT if key in keys)
+    return replace(server, url=url, headers=headers, is_local=is_local, profile="none", sse=sse)
 
 
 def _is_this_machine(host: str) -> bool:
@@ -137,8 +138,8 @@ def _headers(section: Value) -> dict[str, str]:
 def _check_foreign_keys(keys: Mapping[str, Value]) -> None:
     """Refuse other agents' settings that Twogate cannot honour, rather than ignore them."""
     for key, value in keys.items():
-        if key == "tcp" or (key in _TRANSPORT and value.text() in ("sse", "ws")):
-            value.fail(f"a transport other than stdio and Streamable HTTP {_UNSUPPORTED}")
+        if key == "tcp" or (key in _TRANSPORT and value.text() == "ws"):
+            value.fail(f"a transport other than stdio, HTTP and SSE {_UNSUPPORTED}")
         elif key in _TRANSPORT:
             value.choice((*_LOCAL_TYPES, *_REMOTE_TYPES), "transport")
         elif key == "envFile":
