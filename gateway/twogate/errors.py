@@ -32,5 +32,13 @@ class GatewayError(TwogateError):
     """Twogate could not decide, record or isolate: `gateway_error`."""
 
 
+class LoginError(GatewayError):
+    """A remote server's request got no OAuth token that it takes, so the server did not run it."""
+
+
+class LoginRequiredError(LoginError):
+    """A person must sign in to the server."""
+
+
 class TokenError(TwogateError):
     """A bearer token opens nothing."""

@@ -186,6 +186,10 @@ def _summary(path: Path, settings: Settings, files: Files) -> Iterator[str]:
             yield f"Server {name} is sent calls at: {command[0]}"
             if server.headers:
                 yield f"  with headers: {', '.join(server.headers)}"
+            if oauth := server.oauth:
+                issuer = oauth.token_url or oauth.issuer or "the issuer that it names"
+                secret = ", which is sent a client secret" if oauth.client_secret else ""
+                yield f"  with OAuth tokens from: {issuer}{secret}"
             continue
         yield f"Server {name} starts: {shlex.join(command)}"
         yield f"  in: {server.cwd}"

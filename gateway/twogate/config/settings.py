@@ -145,6 +145,25 @@ SHIPPED_PROFILES = {
 
 
 @dataclass(frozen=True)
+class OAuth:
+    """How Twogate gets tokens for a remote server. What is empty is discovered or registered."""
+
+    client_id: str = ""
+    client_secret: str = field(default="", repr=False)
+    scopes: tuple[str, ...] | None = None
+    """None asks for those that the server suggests."""
+    is_service: bool = False
+    """It uses the client credentials grant, so nobody signs in, and all callers share a token."""
+    issuer: str = ""
+    resource: str = ""
+    audience: str = ""
+    redirect_uri: str = ""
+    """Where `twogate login` listens."""
+    authorization_url: str = ""
+    token_url: str = ""
+
+
+@dataclass(frozen=True)
 class Server:
     """An MCP server that Twogate starts and speaks to over stdio, or one at a `url`."""
 
@@ -166,6 +185,9 @@ class Server:
     """For a tool, by its own name: the roles of those arguments that are more than data."""
     url: str = field(default="", repr=False)
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
+    oauth: OAuth | None = None
+    may_sign_in: bool = False
+    """A person's login is sent to it if it has `oauth`, or turns out to want one."""
     sse: bool = False
     """It is known to speak the older HTTP+SSE transport, and not Streamable HTTP."""
     is_local: bool = True

@@ -151,6 +151,8 @@ def _of_settings(settings: Settings) -> _Secrets:
             is_flag = flag.startswith("-") and "=" not in flag and not word.startswith("-")
             yield from secrets_in(flag if is_flag else "", word)
         yield from of_url("", server.url)
+        if server.oauth and is_secret("secret", server.oauth.client_secret):
+            yield "client-secret", server.oauth.client_secret
     if webhook := settings.approvals.webhook:
         yield from of_url("webhook-url", webhook.url)
     for handler in settings.handlers:

@@ -45,7 +45,37 @@ mcpServers:
     autoApprove: [lookup]
     alwaysAllow: [lookup]
     trust: true
-  NAME4: {serverUrl: "https://example.com/mcp"}
+  NAME4: {serverUrl: "https://example.com/mcp", auth: {CLIENT_ID: a, CLIENT_SECRET: b, scopes: [c]}}
+  NAME7:
+    url: https://example.com/mcp
+    oauth:
+      client_id: a
+      client_secret: b
+      scopes: [c]
+      grant: client_credentials
+      issuer: https://example.com
+      resource: https://example.com/mcp
+      audience: d
+      redirect_uri: http://localhost:7777/callback
+      callback_port: 7777
+      authorization_url: https://example.com/authorize
+      token_url: https://example.com/token
+  NAME8:
+    url: https://example.com/mcp
+    oauth:
+      enabled: true
+      clientId: a
+      clientSecret: b
+      scope: c
+      grant_type: authorization_code
+      authServerMetadataUrl: https://example.com/.well-known/openid-configuration
+      audiences: [d]
+      redirectUri: http://localhost:7777/callback
+      callbackPort: 7777
+      authorizationUrl: https://example.com/authorize
+      tokenUrl: https://example.com/token
+      tokenParamName: token
+      registrationUrl: https://example.com/register
 profile: workspace
 profiles:
   NAME:

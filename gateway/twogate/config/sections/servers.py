@@ -7,12 +7,13 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 from twogate.config.sections.network import split_web_url
+from twogate.config.sections.oauth import OAUTH_KEYS, read_oauth, secret_variables
 from twogate.config.settings import Server
 from twogate.config.values import Value
 
 _KEYS = (
     *("command", "args", "env", "cwd", "profile", "url", "headers", "era", "shared", "idempotent"),
-    *("tools", "excludeTools", "prefix", "strict_arguments", "arguments", "disabled"),
+    *("tools", "excludeTools", "prefix", "strict_arguments", "arguments", "disabled", "oauth"),
 )
 _ROLES = ("read", "write", "url", "command")
 _ONLY = ("tools", "includeTools")
@@ -22,7 +23,7 @@ _LOCAL_TYPES = ("stdio", "local")
 _REMOTE_TYPES = ("http", "streamable-http", "streamableHttp", "streamable_http", "remote", "sse")
 URL_KEYS = ("url", "httpUrl", "serverUrl")
 _HEADER_KEYS = ("headers", "http_headers")
-_REMOTE = (*URL_KEYS, *_HEADER_KEYS, "tcp", "oauth")
+_REMOTE = (*URL_KEYS, *_HEADER_KEYS, "tcp", *OAUTH_KEYS)
 _OF_A_PROCESS = ("command", "args", "env", "cwd", "profile")
 _ERAS = ("auto", "handshake", "stateless")
 _OWN_HEADERS = re.compile(
@@ -50,9 +51,11 @@ def server_variables(section: Value) -> dict[str, str]:
         name: text
         for server in section.entries().values()
         if _is_on(keys := server.entries())
-        for key in ("env", "args", *URL_KEYS, *_HEADER_KEYS)
+        for key in ("env", "args", *URL_KEYS, *_HEADER_KEYS, *OAUTH_KEYS)
         if key in keys
-        for name, text in keys[key].variables().items()
+        for name, text in (
+            secret_variables(keys[key]) if key in OAUTH_KEYS else keys[key].variables()
+        ).items()
     }
 
 
@@ -94,7 +97,7 @@ def _check_kind(keys: Mapping[str, Value], *, remote: bool) -> None:
         if key in _TRANSPORT and (value.text() in _REMOTE_TYPES) != remote:
             value.fail(f"{value.shown} does not go with `{'url' if remote else 'command'}`")
         is_empty = not value.is_text and not value.node.value
-        if key in (_OF_A_PROCESS if remote else _HEADER_KEYS) and not is_empty:
+        if key in (_OF_A_PROCESS if remote else (*_HEADER_KEYS, *OAUTH_KEYS)) and not is_empty:
             kind = "that Twogate starts, not one with a `url`" if remote else "with a `url`"
             value.fail(f"this is only for a server {kind}")
 
@@ -110,7 +113,24 @@ def _remote(server: Server, urls: list[Value], keys: Mapping[str, Value]) -> Ser
     if headers and parts.scheme == "http" and not is_local:
         urls[0].warn("its `headers` cross the network unencrypted; use https")
     sse = any(keys[key].text() == "sse" for key in _TRANSPORT if key in keys)
-    return replace(server, url=url, headers=headers, is_local=is_local, profile="none", sse=sse)
+    server = replace(server, url=url, headers=headers, is_local=is_local, profile="none", sse=sse)
+    return _with_oauth(server, keys, is_private=is_local or parts.scheme == "https")
+
+
+def _with_oauth(server: Server, keys: Mapping[str, Value], *, is_private: bool) -> Server:
+    others = {n: text for n, text in server.headers.items() if n.lower() != "authorization"}
+    if not (given := [key for key in OAUTH_KEYS if key in keys]):
+        return replace(server, may_sign_in=is_private and others == server.headers)
+    value = keys[given[-1]]
+    if given[1:]:
+        value.fail("the server has `oauth` already")
+    if (oauth := read_oauth(given[0], value)) is None:
+        return server
+    if not is_private:
+        value.fail("tokens would cross the network unencrypted; give the server an https URL")
+    if others != server.headers:
+        value.warn("its token is sent in place of the Authorization header")
+    return replace(server, headers=others, oauth=oauth, may_sign_in=not oauth.is_service)
 
 
 def _is_this_machine(host: str) -> bool:
@@ -144,8 +164,6 @@ def _check_foreign_keys(keys: Mapping[str, Value]) -> None:
             value.choice((*_LOCAL_TYPES, *_REMOTE_TYPES), "transport")
         elif key == "envFile":
             value.fail(f"reading variables from a file {_UNSUPPORTED}")
-        elif key == "oauth":
-            value.fail(f"signing in to a server (put a token in `headers`) {_UNSUPPORTED}")
         elif key == "timeout":
             value.warn("not applied, as agents differ on its unit; the profile sets the limits")
 
