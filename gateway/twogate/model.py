@@ -412,6 +412,8 @@ class Outcome:
     """The rules that asked about its requests, which were therefore not sent."""
     caveat: str | None = None
     """What to say of a failure with no block, in place of clearing the sandbox."""
+    turned_away: Retry | None = None
+    """Set if a remote server did not take the call, so that nothing ran: when to send it again."""
 
 
 @dataclass(frozen=True)

@@ -341,9 +341,29 @@ def lost(admitted: Admitted, cause: str) -> Outcome:
     return Outcome(Status.UNRESOLVED, isolation, notes=(f"The cause: {cause}.",))
 
 
+def _turned_away(admitted: Admitted, outcome: Outcome, retry: Retry) -> Result:
+    remedy = {
+        Retry.LATER: "Changing the call will not help. Send it again later, as a new call.",
+        Retry.NEVER: "Neither changing the call nor repeating it will help. Tell the user.",
+    }
+    result = _stopped(
+        admitted.call,
+        outcome.status,
+        retry,
+        f"{'Tool' if outcome.status is Status.TOOL_ERROR else 'Gateway'} error: permission was",
+        "granted, but the server did not take the call.",
+        *map(visible, outcome.notes),
+        "Nothing ran.",
+        remedy.get(retry, "Change the call, or tell the user."),
+    )
+    return replace(result, permission=admitted.permission, isolation=outcome.isolation)
+
+
 def finished(admitted: Admitted, outcome: Outcome) -> Result:
-    """Return the result of a call that ran."""
+    """Return the result of a call that was started."""
     call = admitted.call
+    if outcome.turned_away:
+        return _turned_away(admitted, outcome, outcome.turned_away)
     isolation, notes = outcome.isolation, list(outcome.notes)
     if isolation.uncertain:
         notes.append("Calls to this server overlapped, so it is uncertain which one was blocked.")

@@ -2,6 +2,8 @@
 
 import asyncio
 import contextlib
+import functools
+import time
 from collections.abc import AsyncIterator, Sequence
 
 from twogate.actions.argument_roles import MappingTypo, argument_typos, tool_typos
@@ -18,27 +20,38 @@ from twogate.tools.builtin.runner import Builtins, IsAllowed, Run
 from twogate.tools.catalogue import Catalogue, schema_of
 from twogate.tools.upstream.call import ServerCall
 from twogate.tools.upstream.clients import Clients, RecordEvent, Requester
+from twogate.tools.upstream.late import LateServer
 from twogate.tools.upstream.relay import Relay
-from twogate.tools.upstream.server import HostedServer
+from twogate.tools.upstream.server import AuthFor, HostedServer
+from twogate.tools.upstream.tasks import BackgroundTasks
 
 
 class Toolbox:
     """Holds the built-in tools and the tools of the configured MCP servers."""
 
     def __init__(
-        self, settings: Settings, isolator: Isolator, record: RecordEvent | None = None
+        self,
+        settings: Settings,
+        isolator: Isolator,
+        record: RecordEvent | None = None,
+        auth: AuthFor | None = None,
     ) -> None:
         self._record, self._clients = record, Clients()
         self._catalogue = Catalogue()
         self._builtins = Builtins(settings, isolator)
         self._servers = {
-            name: HostedServer(server, isolator, settings.limits, self._clients)
+            name: HostedServer(server, isolator, settings.limits, self._clients, auth)
             for name, server in settings.servers.items()
         }
         self.relay = Relay(self._servers)
         self._relisting = {name: asyncio.Lock() for name in self._servers}
         self._unlisted = dict(self._servers)
         self._listing = asyncio.Lock()
+        self._listed: dict[str, tuple[list[Tool], list[str]]] = {}
+        """Each server's last list: the tools that it offers, and the names of all."""
+        self._late: dict[str, LateServer] = {}
+        self._retried: set[str] = set()
+        self._background = BackgroundTasks()
         self._stopped: dict[str | None, MappingTypo] = {}
         self.typos: list[MappingTypo] = []
         for name in settings.builtin_tools:
@@ -48,6 +61,12 @@ class Toolbox:
     def tools(self) -> list[Tool]:
         """The tools that are known now, without asking any server."""
         return self._catalogue.tools
+
+    @property
+    def instructions(self) -> dict[str, str]:
+        """What each server that has been listed says of its own use, which may be nothing."""
+        given = ((name, hosted.instructions) for name, hosted in self._servers.items())
+        return {name: said for name, said in given if said is not None}
 
     async def start(self) -> None:
         """Start the servers and list their tools. One that fails is logged and left out."""
@@ -60,29 +79,60 @@ class Toolbox:
         If there are none because the servers failed, raise GatewayError: an empty list would look
         like a healthy gateway.
         """
+        self._retry_late_servers()
         if self._unlisted and not self.tools:
             async with self._listing:
                 failures = await self._list()
             if failures and not self.tools:
                 raise GatewayError("; ".join(map(str, failures)))
-        await self._relist_changed()
+        elif self._late:
+            await asyncio.gather(*(late.hurry() for late in self._late.values()))
+        await self._relist_stale()
         return self.tools
 
-    async def _relist_if_changed(self, name: str) -> None:
-        """List a server's tools again, if it has said that they changed."""
-        hosted, lock = self._servers[name], self._relisting[name]
-        if name in self._unlisted or not (hosted.tools_changed or lock.locked()):
+    def _retry_late_servers(self) -> None:
+        """Begin once somebody wants the list. A call tries its own server anyway."""
+        for name in self._late.keys() - self._retried:
+            self._retried.add(name)
+            self._background.start(self._late[name].keep_trying())
+
+    async def _list_late(self, hosted: HostedServer) -> None:
+        if hosted.server.name in self._unlisted:
+            tools = await hosted.list_tools()  # outside the lock, as it may take a minute to fail
+            async with self._listing:
+                if hosted.server.name in self._unlisted:
+                    await self._add_first(hosted, tools)
+
+    def _is_stale(self, name: str, at: float) -> bool:
+        hosted = self._servers[name]
+        return name not in self._unlisted and (hosted.tools_changed or hosted.tools_expire < at)
+
+    async def _relist_if_stale(self, name: str) -> None:
+        """List a server's tools again, if it has said that they changed or their time is up."""
+        # Calls that arrive together share one new list, even if that holds for no time at all.
+        hosted, lock, now = self._servers[name], self._relisting[name], time.monotonic()
+        if not (self._is_stale(name, now) or lock.locked()):
             return
         async with lock:
-            if hosted.tools_changed:
-                await self._add(hosted, await hosted.list_tools())
+            if self._is_stale(name, now):
+                was_announced, tools = hosted.tools_changed, await hosted.list_tools()
+                if (tools, hosted.own_names) != self._listed[name]:
+                    try:
+                        await self._add(hosted, tools)
+                    except BaseException:
+                        hosted.tools_changed = True
+                        raise
+                    if not was_announced:
+                        self._clients.announce("notifications/tools/list_changed")
 
-    async def _relist_changed(self) -> None:
-        for name in self._servers:
+    async def _relist_stale(self) -> None:
+        async def relist(name: str) -> None:
             try:
-                await self._relist_if_changed(name)
+                await self._relist_if_stale(name)
             except GatewayError as error:
                 log.error(str(error))
+
+        await asyncio.gather(*map(relist, self._servers))
 
     async def _list(self, tool: str | None = None) -> list[GatewayError]:
         """List the servers that have not started: all, or those that could own this tool."""
@@ -94,12 +144,22 @@ class Toolbox:
         for hosted, answer in zip(servers, answers, strict=True):
             if isinstance(answer, GatewayError):
                 failures.append(answer)
+                attempt, server = functools.partial(self._list_late, hosted), hosted.server
+                if server.name not in self._late:
+                    self._late[server.name] = LateServer(attempt, answer, is_process=not server.url)
             elif isinstance(answer, BaseException):
                 raise answer
             else:
-                await self._add(hosted, answer)
-                del self._unlisted[hosted.server.name]
+                await self._add_first(hosted, answer)
         return failures
+
+    async def _add_first(self, hosted: HostedServer, tools: list[Tool]) -> None:
+        await self._add(hosted, tools)
+        del self._unlisted[hosted.server.name]
+        if self._late.pop(hosted.server.name, None):
+            for kind in ("tools", "prompts", "resources"):
+                if kind == "tools" or kind in (hosted.capabilities or ()):
+                    self._clients.announce(f"notifications/{kind}/list_changed")
 
     async def _add(self, hosted: HostedServer, tools: list[Tool]) -> None:
         server = hosted.server
@@ -111,7 +171,7 @@ class Toolbox:
             catalogue.add(tool, schema)
             if why := catalogue.disabled.get(tool.name):
                 log.warning("tool disabled", tool=tool.name, server=server.name, why=why)
-        self._catalogue = catalogue
+        self._catalogue, self._listed[server.name] = catalogue, (tools, hosted.own_names)
         self._stopped.pop(server.name, None)
         named = {*(server.tools or ()), *server.idempotent}
         for name in named - {tool.definition["name"] for tool in tools}:
@@ -130,9 +190,9 @@ class Toolbox:
         if call.tool in (READ_RESOURCE, GET_PROMPT):
             return await self.relay.tool_for(call, peer)
         if owner := self._catalogue.owner(call.tool):
-            await self._relist_if_changed(owner)
+            await self._relist_if_stale(owner)
         elif call.tool not in self._catalogue:
-            await self._relist_changed()
+            await self._relist_stale()
         if self._unlisted and call.tool not in self._catalogue:
             async with self._listing:
                 failures = await self._list(call.tool)
@@ -167,6 +227,7 @@ class Toolbox:
     def attach(self, client: Client) -> None:
         """Start sending this MCP client the servers' notifications."""
         self._clients.attached.add(client)
+        self._retry_late_servers()
 
     async def detach(self, client: Client) -> None:
         """Forget a client that has left, and close its sessions with servers."""
@@ -175,5 +236,6 @@ class Toolbox:
 
     async def aclose(self) -> None:
         """Close every session, and stop the servers' processes."""
+        await self._background.aclose()
         await asyncio.gather(*(server.aclose() for server in self._servers.values()))
         await self._clients.aclose()

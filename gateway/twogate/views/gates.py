@@ -101,6 +101,8 @@ def _ending(call: Call, stopped_by: str | None) -> str:
         return "The agent ran it, and did not report how it ended."
     if ran and call.status == "gateway_error":
         return "A fault in Twogate, after it had started. It may have had effects."
+    if ran is False and call.status in ("gateway_error", "tool_error"):
+        return "The server did not take it. Nothing ran."
     if call.status == "sandbox_denied" and not call.may_have_run:
         return "The sandbox would have stopped it halfway. Nothing ran."
     return _ENDINGS.get(call.status, "Nothing ran.")

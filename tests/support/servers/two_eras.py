@@ -1,6 +1,7 @@
 """The official SDK's server over HTTP, which speaks both eras and checks a request's headers."""
 
 import socket
+import sys
 from typing import Annotated
 
 import uvicorn
@@ -19,5 +20,6 @@ def era(
 
 listener = socket.create_server(("127.0.0.1", 0))
 print(listener.getsockname()[1], flush=True)
-config = uvicorn.Config(server.streamable_http_app(json_response=True), log_level="error")
+app = server.sse_app() if "sse" in sys.argv else server.streamable_http_app(json_response=True)
+config = uvicorn.Config(app, log_level="error")
 uvicorn.Server(config).run([listener])

@@ -6,16 +6,17 @@ from dataclasses import replace
 import msgspec
 
 from twogate.config.settings import ProcessLimits
+from twogate.errors import GatewayError
 from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp.messages import RpcError
 from twogate.mcp.methods import CALL_TOOL, GET_PROMPT, READ_RESOURCE
-from twogate.model import Isolation, JsonObject, Outcome, Status, Tool, ToolCall
+from twogate.model import Isolation, JsonObject, Outcome, Retry, Status, Tool, ToolCall
 from twogate.telemetry.monitors import sending
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.clients import Requester
 from twogate.tools.upstream.connection import Upstream
-from twogate.tools.upstream.link import SessionExpired, UpstreamLost
+from twogate.tools.upstream.link import NOT_ADMITTED, SessionExpired, TurnedAway, UpstreamLost
 from twogate.tools.upstream.results import document_result, failure, tool_result
 from twogate.tools.upstream.server import HostedServer, ServerSession
 from twogate_audit import large_json
@@ -45,11 +46,18 @@ class ServerCall(msgspec.Struct):
         idempotent = self._tool.definition["name"] in self._hosted.server.idempotent
         if not (self._was_not_read or (died and idempotent)):
             return outcome
-        note = _NEW_SESSION if self._was_not_read else _REPEATED
-        async with self._hosted.session(self._requester) as session:
-            await session.refresh()
-            outcome = await self._once(session)
-        return replace(outcome, notes=(*outcome.notes, note))
+        was_not_read = self._was_not_read
+        try:
+            async with self._hosted.session(self._requester) as session:
+                await session.refresh()
+                second = await self._once(session)
+        except GatewayError as error:
+            if not was_not_read:
+                raise
+            second = _turned_away(error)
+        if second.turned_away:  # which says nothing of a first try that was lost
+            return second if was_not_read else replace(outcome, notes=outcome.notes + second.notes)
+        return replace(second, notes=(*second.notes, _NEW_SESSION if was_not_read else _REPEATED))
 
     async def _once(self, session: ServerSession) -> Outcome:
         if session.process:
@@ -57,6 +65,8 @@ class ServerCall(msgspec.Struct):
         seconds = ProcessLimits().call_time
         try:
             answer = await self._answer(session.upstream, seconds)
+        except (TurnedAway, GatewayError) as error:
+            return _turned_away(error)
         except (TimeoutError, UpstreamLost) as error:
             self._was_not_read = isinstance(error, SessionExpired)
             cause = str(error) or f"the server did not answer in {seconds:g} s"
@@ -106,6 +116,17 @@ class ServerCall(msgspec.Struct):
         if method == CALL_TOOL:
             return await at_once_or_in_thread(tool_result, reply)
         return document_result(reply, rendered=self._requester.peer is None)
+
+
+def _turned_away(error: TurnedAway | GatewayError) -> Outcome:
+    """Return the outcome of a call that the server did not run."""
+    status, retry = Status.GATEWAY_ERROR, Retry.LATER
+    if isinstance(error, TurnedAway) and error.retry_after is None:
+        if error.status not in NOT_ADMITTED:
+            status, retry = Status.TOOL_ERROR, Retry.AFTER_CHANGE
+        elif error.status not in (408, 429):
+            retry = Retry.NEVER
+    return Outcome(status, _REMOTE, notes=(f"The cause: {error}.",), turned_away=retry)
 
 
 def _strings(value: object) -> Iterator[str]:

@@ -2,11 +2,14 @@
 
 import asyncio
 import contextlib
+import math
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import Self
 
 from twogate.config.settings import Limits
 from twogate.diagnostics import log
+from twogate.errors import GatewayError
 from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp import protocol
 from twogate.mcp.messages import RpcError, object_at
@@ -15,8 +18,20 @@ from twogate.mcp.protocol import INTERNAL_ERROR, LATEST_HANDSHAKE_VERSION, LATES
 from twogate.model import JsonObject
 from twogate.threads import to_its_end
 from twogate.tools.upstream.clients import ASKABLE, Requester
-from twogate.tools.upstream.link import GONE, Link, UpstreamError, UpstreamLost
-from twogate.tools.upstream.results import quoted, without_reserved_meta
+from twogate.tools.upstream.link import (
+    GONE,
+    NOT_ADMITTED,
+    Link,
+    TurnedAway,
+    UpstreamError,
+    UpstreamLost,
+)
+from twogate.tools.upstream.results import (
+    as_number,
+    quoted,
+    without_null_keywords,
+    without_reserved_meta,
+)
 from twogate.tools.upstream.stdio import PipeLink
 from twogate.tools.upstream.tasks import BackgroundTasks
 
@@ -25,6 +40,8 @@ _MOST_ENTRIES = 10_000
 _MOST_ROUNDS = 32
 _TO_DISCOVER = 10.0
 _TO_ACKNOWLEDGE = 5.0
+_WHILE_LISTENING, _FOR_INSTRUCTIONS = 1.0, 60.0
+"""Seconds that stand for a `ttlMs` of 0: for tools whose changes are heard, and for discovery."""
 
 
 class Upstream:
@@ -33,6 +50,10 @@ class Upstream:
     def __init__(self, link: Link, askable: JsonObject = ASKABLE) -> None:
         self.stateless = False
         self.capabilities: JsonObject = {}
+        self.instructions = ""
+        self.tools_last = math.inf
+        """Seconds for which the list of tools that was last fetched holds."""
+        self._discovery_ends, self._hears_of_tools = math.inf, False
         self._link, self._limits, self._askable = link, link.limits, askable
         self._subscriptions: dict[str, asyncio.Task[None]] = {}
         self._background = BackgroundTasks()
@@ -68,10 +89,15 @@ class Upstream:
         ]
         if self.stateless and kinds:
             missed = [f"notifications/{kind}/list_changed" for kind in kinds]
-            await self._listen({f"{kind}ListChanged": True for kind in kinds}, missed)
+            task = await self._listen({f"{kind}ListChanged": True for kind in kinds}, missed)
+            self._hears_of_tools = "tools" in kinds and not task.done()
 
     async def list_tools(self) -> list[JsonObject]:
-        return await self.list_all("tools/list")
+        """Return the tools' definitions, and bring `instructions` up to date."""
+        if time.monotonic() > self._discovery_ends:
+            with contextlib.suppress(RpcError, TimeoutError):
+                await self._discover(_TO_DISCOVER)
+        return list(map(without_null_keywords, await self.list_all("tools/list")))
 
     async def list_all(self, method: str, requester: Requester | None = None) -> list[JsonObject]:
         """Return the entries of every page, except any that is not a valid JSON object."""
@@ -88,13 +114,18 @@ class Upstream:
     ) -> JsonObject:
         """Return the final result, after any rounds in which the server asks for input.
 
-        Raises RpcError or UpstreamLost, or TimeoutError if a round takes over `seconds`.
+        Raises RpcError or UpstreamError, or TimeoutError if a round takes over `seconds`.
         """
         answers: JsonObject = {}
         for _ in range(_MOST_ROUNDS):
             async with asyncio.timeout(seconds):
                 sent = self._with_meta({**params, **answers}, requester)
-                reply = await self._link.request(method, sent, requester, schema)
+                try:
+                    reply = await self._link.request(method, sent, requester, schema)
+                except (TurnedAway, GatewayError) as error:
+                    if answers:  # the earlier rounds did run
+                        raise UpstreamLost(str(error)) from error
+                    raise
             if (kind := reply.get("resultType")) in (None, "complete"):
                 return reply
             if kind != "input_required":
@@ -160,6 +191,10 @@ class Upstream:
                 return await self._discover(_TO_DISCOVER if era != eras[-1] else None)
             except RpcError as error:
                 refusals[era] = error.message
+            except TurnedAway as error:
+                if error.status == 429 or (era == eras[-1] and "handshake" not in refusals):
+                    raise
+                refusals[era] = str(error)
             except (UpstreamLost, TimeoutError):
                 if not self.alive or era == eras[-1]:
                     raise
@@ -170,7 +205,7 @@ class Upstream:
         # The session may be opened before its client is known, so all is declared.
         hello = {"protocolVersion": LATEST_HANDSHAKE_VERSION, "capabilities": self._askable}
         welcome = await self.request("initialize", {**hello, "clientInfo": IMPLEMENTATION})
-        self.capabilities = object_at(welcome, "capabilities")
+        self._take_description(welcome)
         version = welcome.get("protocolVersion", LATEST_HANDSHAKE_VERSION)
         self._link.set_version(quoted(str(version)), stateless=False)
         await self._link.send({"jsonrpc": "2.0", "method": "notifications/initialized"})
@@ -180,8 +215,20 @@ class Upstream:
         versions = found.get("supportedVersions")
         if not isinstance(versions, list) or LATEST_MODERN_VERSION not in versions:
             raise RpcError(INTERNAL_ERROR, f"it does not speak {LATEST_MODERN_VERSION}")
-        self.capabilities = object_at(found, "capabilities")
+        self._take_description(found)
+        self._discovery_ends = time.monotonic() + (self._lifetime(found) or _FOR_INSTRUCTIONS)
         self._link.set_version(LATEST_MODERN_VERSION, stateless=True)
+
+    def _take_description(self, result: JsonObject) -> None:
+        declared = object_at(result, "capabilities").items()
+        self.capabilities = {name: features for name, features in declared if features is not None}
+        self.instructions = said if isinstance(said := result.get("instructions"), str) else ""
+
+    def _lifetime(self, result: JsonObject) -> float:
+        """Return the seconds for which a result holds. The stateless era's default is 0."""
+        if isinstance(given := as_number(result.get("ttlMs")), int | float):
+            return min(max(given, 0), 10**12) / 1000
+        return 0 if self.stateless else math.inf
 
     async def _listen(self, wanted: JsonObject, missed: list[str]) -> asyncio.Task[None]:
         acknowledged = asyncio.Event()
@@ -203,7 +250,12 @@ class Upstream:
             except RpcError as error:
                 log.warning("a server will not report changes", cause=quoted(error.message))
                 return
-            except UpstreamLost:
+            except TurnedAway as error:
+                if error.status not in NOT_ADMITTED:
+                    log.warning("a server will not report changes", cause=str(error))
+                    return
+                pause = max(pause, error.retry_after or 0)
+            except (UpstreamLost, GatewayError):
                 pass
             await asyncio.sleep(pause)
             pause = min(pause * 2, 60)
@@ -214,25 +266,48 @@ class Upstream:
         kind = LISTS[method]
         entries: list[JsonObject] = []
         cursors: list[str] = []
+        names: set[str] = set()
+        lifetime = math.inf
         while len(cursors) < _MOST_PAGES and len(entries) <= _MOST_ENTRIES:
-            params = self._with_meta({"cursor": cursors[-1]} if cursors else {}, requester)
-            try:
-                page = await self._link.request(method, params, requester, entries_under=kind)
-            except RpcError as error:
-                if error.code == protocol.METHOD_NOT_FOUND and not cursors:
-                    return []
-                cause = quoted(error.message)
-                raise UpstreamError(f"the server would not list its {kind}: {cause}") from None
-            if not isinstance(page.get(kind), list):
-                raise UpstreamError(f"the server's answer to {method} holds no list of {kind}")
-            entries += map(without_reserved_meta, page[kind])
-            cursor = page.get("nextCursor")
-            if not cursor or not isinstance(cursor, str):
+            page = await self._page(method, cursors[-1] if cursors else None, requester)
+            lifetime = min(lifetime, self._lifetime(page))
+            found, cursor = page[kind], page.get("nextCursor")
+            # An empty cursor may be a real one, or mean the end. Then it brings nothing new.
+            if cursors[-1:] == [""] and names.issuperset(map(_name, found)):
+                found, cursor = [], None if cursor in cursors else cursor
+            entries += map(without_reserved_meta, found)
+            names.update(map(_name, found))
+            if not isinstance(cursor, str):
+                if kind == "tools":
+                    self.tools_last = lifetime or _WHILE_LISTENING * self._hears_of_tools
                 return entries
-            if cursor in cursors:
+            if cursor and cursor in cursors:
                 break
             cursors.append(cursor)
         raise UpstreamError(f"the server's list of {kind} does not end")
+
+    async def _page(
+        self, method: str, cursor: str | None, requester: Requester | None
+    ) -> JsonObject:
+        kind = LISTS[method]
+        none: JsonObject = {kind: [], "ttlMs": math.inf}
+        params = self._with_meta({} if cursor is None else {"cursor": cursor}, requester)
+        try:
+            page = await self._link.request(method, params, requester, entries_under=kind)
+        except RpcError as error:
+            if cursor == "" or (error.code == protocol.METHOD_NOT_FOUND and cursor is None):
+                return none
+            cause = quoted(error.message)
+            raise UpstreamError(f"the server would not list its {kind}: {cause}") from None
+        except TurnedAway as error:
+            if cursor == "" and error.status not in NOT_ADMITTED:
+                return none
+            raise
+        if isinstance(page.get(kind), list):
+            return page
+        if cursor == "":
+            return none
+        raise UpstreamError(f"the server's answer to {method} holds no list of {kind}")
 
     @contextlib.asynccontextmanager
     async def _in_time(self, step: str) -> AsyncIterator[None]:
@@ -243,3 +318,7 @@ class Upstream:
         except TimeoutError:
             cause = f"the server did not {step} in {seconds:g} s (limits.upstream_start)"
             raise UpstreamError(cause) from None
+
+
+def _name(entry: JsonObject) -> str:
+    return repr([entry.get(key) for key in ("name", "uri", "uriTemplate")])

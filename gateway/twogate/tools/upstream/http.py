@@ -1,27 +1,24 @@
-"""JSON-RPC messages to and from a remote server, over Streamable HTTP in either era.
-
-Its headers come from the config and from the request's own body, and never from a caller.
-"""
+"""JSON-RPC messages to and from a remote server, over Streamable HTTP in either era."""
 
 import asyncio
 import contextlib
-import functools
 from collections.abc import AsyncIterator, Mapping
-from http.cookiejar import CookieJar, DefaultCookiePolicy
 
 import httpx2
 from mcp.shared import inbound
 
-from twogate import __version__
 from twogate.config.settings import Limits, Server
 from twogate.diagnostics import log
-from twogate.mcp.messages import RpcError, cancellation
+from twogate.errors import GatewayError, TwogateError
+from twogate.mcp.messages import cancellation
 from twogate.mcp.methods import SESSION_HEADER, VERSION_HEADER
-from twogate.mcp.protocol import INTERNAL_ERROR, PROTOCOL_VERSION_META_KEY
+from twogate.mcp.protocol import PROTOCOL_VERSION_META_KEY
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
+from twogate.tools.upstream import web
 from twogate.tools.upstream.link import (
     GONE,
+    NOT_ADMITTED,
     UNREADABLE,
     Link,
     SessionExpired,
@@ -32,11 +29,8 @@ from twogate.tools.upstream.link import (
 from twogate.tools.upstream.results import decode, quoted
 from twogate.tools.upstream.tasks import BackgroundTasks
 
-_EVENTS = "text/event-stream"
 _MOST_REDIRECTS = 3
-_TO_CONNECT, _TO_NOTIFY, _TO_CLOSE = 10.0, 10.0, 2.0
-_FAILURES = (httpx2.HTTPError, httpx2.InvalidURL, OSError)
-_tls = functools.cache(httpx2.create_ssl_context)
+_TO_NOTIFY, _TO_CLOSE = 10.0, 2.0
 
 
 class EventReader:
@@ -66,26 +60,15 @@ class EventReader:
 
 
 class HttpLink(Link):
-    def __init__(self, server: Server, limits: Limits) -> None:
+    def __init__(self, server: Server, limits: Limits, auth: httpx2.Auth | None = None) -> None:
         super().__init__(limits)
+        self._server = server
         self._url, self._max_bytes = httpx2.URL(server.url), limits.upstream_result
         self._stateless = False
         self._session: dict[str, str] = {}
         self._requests: dict[int, asyncio.Task[None]] = {}
         self._background = BackgroundTasks()
-        headers = httpx2.Headers({"user-agent": f"twogate/{__version__}"})
-        headers.update(server.headers)
-        # A compressed answer could grow past any limit in one step.
-        headers["accept-encoding"] = "identity"
-        self._client = httpx2.AsyncClient(
-            headers=headers,
-            # A cookie would be state that clients share.
-            cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-            verify=_tls(),
-            trust_env=not server.is_local,
-            timeout=httpx2.Timeout(None, connect=_TO_CONNECT),
-            limits=httpx2.Limits(max_connections=None, keepalive_expiry=2),
-        )
+        self._client = httpx2.AsyncClient(**web.client_options(server, auth))
 
     def set_version(self, version: str, *, stateless: bool) -> None:
         self._stateless = stateless
@@ -116,7 +99,7 @@ class HttpLink(Link):
         await self._client.aclose()
 
     async def _try_to_send(self, method: str, body: bytes | None, seconds: float) -> None:
-        with contextlib.suppress(UpstreamLost, *_FAILURES):
+        with contextlib.suppress(TwogateError, *web.FAILURES):
             async with asyncio.timeout(seconds), self._response(method, {}, body):
                 pass
 
@@ -126,36 +109,29 @@ class HttpLink(Link):
     ) -> AsyncIterator[httpx2.Response]:
         if self._client.is_closed:
             raise UpstreamLost(GONE)
-        kinds = {"accept": f"application/json, {_EVENTS}", "content-type": "application/json"}
-        headers = {**(kinds if body else {"accept": _EVENTS}), **self._session, **headers}
+        kinds = {"accept": f"application/json, {web.EVENTS}", "content-type": "application/json"}
+        headers = {**(kinds if body else {"accept": web.EVENTS}), **self._session, **headers}
         url = self._url
         for _ in range(_MOST_REDIRECTS + 1):
             async with self._client.stream(method, url, headers=headers, content=body) as response:
                 if not response.has_redirect_location:
-                    if response.headers.get("content-encoding", "identity") != "identity":
-                        raise UpstreamLost("the server packed its answer, though asked not to")
+                    web.check_unpacked(response)
                     yield response
                     return
             url = url.join(response.headers["location"])
-            if response.status_code not in (307, 308) or _origin(url) != _origin(self._url):
+            if response.status_code not in (307, 308) or web.origin(url) != web.origin(self._url):
                 break
-        raise UpstreamLost(
-            f"the server redirects to {quoted(url.host + url.path)}, which Twogate does not "
-            "follow; if that is right, put it in the server's `url`"
-        )
+        raise web.not_followed(url)
 
     async def _exchange(self, request: JsonObject, body: bytes, schema: JsonObject | None) -> None:
         """Post a request, and fail it afterwards unless it has had its answer."""
         failure: Exception = UpstreamLost("the server's answer ended without a result")
         try:
             await self._post(request, body, schema)
-        except (UpstreamLost, RpcError) as error:
+        except TwogateError as error:
             failure = error
-        except _FAILURES as error:
-            unsent = isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout)
-            cause = "the server could not be reached" if unsent else GONE
-            failure = UpstreamLost(f"{cause} ({quoted(str(error) or type(error).__name__)})")
-            self.alive = False
+        except web.FAILURES as error:
+            failure, self.alive = web.broken(error), False
         finally:
             self._requests.pop(request["id"], None)
             self.lose(request["id"], failure)
@@ -165,46 +141,45 @@ class HttpLink(Link):
         async with self._response("POST", _routing(request, schema), body) as response:
             if request["method"] == "initialize" and SESSION_HEADER in response.headers:
                 self._session[SESSION_HEADER] = response.headers[SESSION_HEADER]
-            if not _is_stream(response):
-                await self._take_body(response.status_code, await self._body(response), via)
+            if not web.is_stream(response):
+                await self._take_body(response, via)
                 return
             answered = await self._follow(response, events, via)
         # A handshake-era server may close a stream, and go on with it when asked.
         while not answered and events.last_id and not self._stateless:
             await asyncio.sleep(events.pause)
-            async with self._response("GET", {"last-event-id": events.last_id}) as response:
-                if not _is_stream(response):
-                    break
-                answered = await self._follow(response, events, via)
+            try:
+                async with self._response("GET", {"last-event-id": events.last_id}) as response:
+                    if not web.is_stream(response):
+                        break
+                    answered = await self._follow(response, events, via)
+            except GatewayError as error:  # a sign-in has ended, but the server has the request
+                raise UpstreamLost(str(error)) from error
 
         if not answered and events.skipped:
             raise UpstreamLost(UNREADABLE)
         self.alive = self.alive and answered
 
-    async def _body(self, response: httpx2.Response) -> bytes:
-        chunks, size = [], 0
-        async for chunk in response.aiter_raw():
-            chunks.append(chunk)
-            if (size := size + len(chunk)) > self._max_bytes:
-                raise UpstreamLost(too_large(self._max_bytes))
-        return b"".join(chunks)
-
-    async def _take_body(self, status: int, body: bytes, via: int) -> None:
-        message = await at_once_or_in_thread(decode, body) or {}
-        if "method" not in message and str(message.get("id")) == str(via) and status != 404:
+    async def _take_body(self, response: httpx2.Response, via: int) -> None:
+        status, body = response.status_code, await web.read_body(response, self._max_bytes)
+        message = await at_once_or_in_thread(decode, body, via) or {}
+        is_error = "error" in message and "method" not in message
+        said = message["error"]["message"] if is_error else web.reason_in(response, body)
+        if status in NOT_ADMITTED:  # a JSON-RPC error in its body is not the tool's
+            raise web.failure(response, said, self._server)
+        if "method" not in message and message.get("id") == via and status != 404:
             self._receive(message, via)
         elif status in (400, 404) and SESSION_HEADER in self._session:
             # Many servers say 400 where the protocol says 404, but only 404 says that nothing ran.
             self.alive = False
             kind = SessionExpired if status == 404 else UpstreamLost
             raise kind(f"the server no longer takes this session (HTTP {status})")
-        elif "error" in message and "method" not in message and status < 500:
+        elif is_error and status < 500:
             self._receive({**message, "id": via}, via)
-        elif 400 <= status < 500:
-            hint = "; check its `headers`" if status in (401, 403) else ""
-            raise RpcError(INTERNAL_ERROR, f"the server answered HTTP {status}{hint}")
+        elif status < 300:
+            raise UpstreamLost(UNREADABLE)
         else:
-            raise UpstreamLost(UNREADABLE if status < 300 else f"the server answered HTTP {status}")
+            raise web.failure(response, said, self._server)
 
     async def _follow(
         self, response: httpx2.Response, events: EventReader, via: int | None
@@ -218,7 +193,7 @@ class HttpLink(Link):
                     log.warning("skipped an event of a server", data=start)
                 elif "method" in message:
                     self._receive(message, via)
-                elif via is not None and message.get("id") in (via, str(via), None):
+                elif via is not None and message.get("id") in (via, None):
                     self._receive({**message, "id": via}, via)
                     return True
         return False
@@ -227,12 +202,12 @@ class HttpLink(Link):
         """Keep a GET stream open for the messages that belong to no request."""
         pause = 1.0
         while self.alive:
-            with contextlib.suppress(UpstreamLost, *_FAILURES):
+            with contextlib.suppress(TwogateError, *web.FAILURES):
                 async with self._response("GET", {}) as response:
-                    if _is_stream(response):
+                    if web.is_stream(response):
                         pause = 1.0
                         await self._follow(response, EventReader(self._max_bytes), None)
-                    elif response.status_code < 500 and response.status_code != 409:
+                    elif response.status_code < 500 and response.status_code not in (409, 429):
                         return
             await asyncio.sleep(pause)
             pause = min(pause * 2, 60)
@@ -249,12 +224,3 @@ def _routing(request: JsonObject, schema: JsonObject | None) -> dict[str, str]:
     if schema and inbound.find_invalid_x_mcp_header(schema) is None:
         headers |= inbound.mcp_param_headers(inbound.x_mcp_header_map(schema), params["arguments"])
     return headers
-
-
-def _is_stream(response: httpx2.Response) -> bool:
-    kind = response.headers.get("content-type", "").partition(";")[0]
-    return response.is_success and kind.strip().lower() == _EVENTS
-
-
-def _origin(url: httpx2.URL) -> tuple[str, str, int | None]:
-    return url.scheme, url.host, url.port

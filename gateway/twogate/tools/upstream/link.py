@@ -22,12 +22,20 @@ from twogate.mcp.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.clients import Requester
-from twogate.tools.upstream.results import sanitized, sanitized_entries, without_reserved_meta
+from twogate.tools.upstream.results import (
+    as_number,
+    sanitized,
+    sanitized_entries,
+    whole,
+    without_reserved_meta,
+)
 from twogate.tools.upstream.tasks import BackgroundTasks
 from twogate_audit import large_json
 
 GONE = "the server exited or closed its connection"
 UNREADABLE = "the server's answer was not valid JSON-RPC"
+NOT_ADMITTED = (401, 403, 407, 408, 429)
+"""The HTTP statuses that are about the caller or the moment, whatever the request said."""
 _MOST_QUEUED, _MOST_QUESTIONS = 1000, 100
 _LATE_MESSAGES = 60.0
 """Seconds for which a cancelled request may still be the cause of what a server sends."""
@@ -43,6 +51,14 @@ class UpstreamLost(UpstreamError):  # noqa: N818 - named for what became of the 
 
 class SessionExpired(UpstreamLost):
     """The server turned the request away unread, as it no longer knows the session."""
+
+
+class TurnedAway(UpstreamError):  # noqa: N818 - as above
+    """The server refused the request with an HTTP status, so nothing ran."""
+
+    def __init__(self, cause: str, status: int, retry_after: int | None) -> None:
+        super().__init__(cause)
+        self.status, self.retry_after = status, retry_after
 
 
 def encode(message: JsonObject) -> bytes:
@@ -108,7 +124,7 @@ class Link(abc.ABC):
         entries_under: str | None = None,
         acknowledged: asyncio.Event | None = None,
     ) -> JsonObject:
-        """Send a request and return its result, or raise RpcError or UpstreamLost.
+        """Send a request and return its result, or raise RpcError or UpstreamError.
 
         Notifications are passed on from this task, so they keep their order and a slow client
         delays only itself. `entries_under` names a list in the result whose bad entries are
@@ -220,15 +236,15 @@ class Link(abc.ABC):
     def _take_notice(self, method: str, params: JsonObject, via: int | None) -> None:
         pending = None
         if method == PROGRESS:
-            pending = self._in_flight.get(str(params.pop("progressToken", None)))
+            pending = self._in_flight.get(str(as_number(params.pop("progressToken", None))))
         elif method == ACKNOWLEDGED:
             subscription = via or object_at(params, "_meta").get(SUBSCRIPTION_ID_META_KEY)
-            pending = self._in_flight.get(str(subscription))
+            pending = self._in_flight.get(str(as_number(subscription)))
         elif method == LOG_MESSAGE:
             pending = self._cause(via)
         elif method == CANCELLED:
             for each in self._in_flight.values():
-                if question := each.questions.get(repr(params.get("requestId"))):
+                if question := each.questions.get(repr(whole(params.get("requestId")))):
                     question.cancel()
         else:
             self.on_notice(method, without_reserved_meta(params))

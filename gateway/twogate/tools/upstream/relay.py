@@ -53,6 +53,10 @@ class Relay:
                     for feature in ("listChanged", "subscribe")
                     if any(object_at(it.capabilities or {}, name).get(feature) for it in able)
                 }
+        if any(hosted.capabilities is None for hosted in self._servers):
+            # A client asks only once, and a server that comes up late may bring these.
+            for name in ("prompts", "resources"):
+                union.setdefault(name, {})["listChanged"] = True
         return union
 
     async def tool_for(self, call: ToolCall, peer: Peer | None) -> Tool:
@@ -77,7 +81,8 @@ class Relay:
         requester = Requester(caller, peer)
         try:
             if method in _NAMED_BY:
-                listed = await self._merged(requester, method)
+                is_offered = self._with_capability(method.partition("/")[0])
+                listed = await self._merged(requester, method) if is_offered else {}
                 return {LISTS[method]: [entry for _, entry in listed.values()]}
             if method == _COMPLETE:
                 return await self._complete(requester, params)

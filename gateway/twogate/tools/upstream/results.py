@@ -1,5 +1,6 @@
 """Makes what a server sends safe to record and to pass on."""
 
+import contextlib
 import json
 import math
 from typing import Any
@@ -9,36 +10,76 @@ from twogate.formats import text
 from twogate.masking import masked_text
 from twogate.mcp.messages import RpcError
 from twogate.mcp.peers import ERROR_KEY
+from twogate.mcp.protocol import INTERNAL_ERROR
 from twogate.model import JsonObject, text_block
 from twogate_audit import large_json
 
 _ENVELOPE_FIELDS = frozenset({"resultType", "ttlMs", "cacheScope"})
+_FALSE = ("false", "f", "no", "n", "off", "0")
+"""Text that the Python SDK reads as false."""
+_EXACT = 2**53
+"""From here on, JavaScript does not take a number for an integer."""
 _RESERVED_META = (
     "twogate/",
     "io.modelcontextprotocol/serverinfo",
     "io.modelcontextprotocol/subscriptionid",
+    # These two belong to the server's session, and the TypeScript SDK drops a message over them.
+    "io.modelcontextprotocol/related-task",
+    "progresstoken",
 )
 
 
-def decode(data: bytes) -> JsonObject | None:
-    """Parse a request, a notification or a response. Return None for anything else."""
+def decode(data: bytes, answering: int | None = None) -> JsonObject | None:
+    """Parse a request, a notification or a response. Return None for anything else.
+
+    If the data is the reply to the request `answering`, it may be a batch that holds the response.
+    """
     try:
-        message = large_json.loads(text.decode(data, "replace"))
+        parsed = large_json.loads(text.decode(data, "replace"))
     except (ValueError, RecursionError):
         return None
+    if isinstance(parsed, list) and answering is not None:
+        responses = (it for it in map(as_message, parsed) if it and "method" not in it)
+        return next((it for it in responses if it.get("id") == answering), None)
+    return as_message(parsed)
+
+
+def as_message(message: object) -> JsonObject | None:
+    """Take what either official SDK takes for a message, and spell it in one way."""
     if not isinstance(message, dict) or message.get("jsonrpc") != "2.0":
         return None
+    for key in ("method", "error"):
+        if message.get(key, "") is None:
+            del message[key]
+    if "id" in message:  # A server's own id goes back to it, and so stays text if it is text.
+        message["id"] = (whole if "method" in message else as_number)(message["id"])
     if type(message.get("id")) not in (int, str, type(None)):
         return None
     match message:
         case {"method": method}:
             is_valid = isinstance(method, str) and isinstance(message.get("params") or {}, dict)
             return message if is_valid else None
-        case {"error": {"code": int(), "message": str()}}:
+        case {"error": {"code": given, "message": str()}}:
+            if not isinstance(code := as_number(given), int):
+                return None
+            message["error"]["code"] = int(code) if abs(code) < _EXACT else INTERNAL_ERROR
             return message
-        case {"result": dict(), "id": int() | str()} if message.pop("error", None) is None:
+        case {"result": dict(), "id": int() | str()} if "error" not in message:
             return message
     return None
+
+
+def whole(value: object) -> object:
+    """Return `7.0` and `7e0` as 7, which JSON does not tell apart, and all else as it is."""
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def as_number(value: object) -> object:
+    """Do as `whole`, also for a number that the server has echoed as text."""
+    if isinstance(value, str) and len(value) < 32:
+        with contextlib.suppress(ValueError):
+            return number if isinstance(number := whole(float(value)), int) else value
+    return whole(value)
 
 
 def quoted(said: str) -> str:
@@ -77,6 +118,16 @@ def sanitized_entries(entries: list[object], depth: int) -> list[JsonObject]:
             name = quoted(name) if isinstance(name := entry.get("name"), str) else None
             log.warning("skipped an entry of a server's list", name=name, cause=f"it {error}")
     return kept
+
+
+def without_null_keywords(definition: JsonObject) -> JsonObject:
+    """Drop `"required": null` and its like from a tool's schemas. Go writes an empty list so."""
+    for name in ("inputSchema", "outputSchema"):
+        if isinstance(schema := definition.get(name), dict):
+            for keyword in ("properties", "required", "$schema"):
+                if schema.get(keyword, "") is None:
+                    del schema[keyword]
+    return definition
 
 
 def failure(error: RpcError) -> JsonObject:
@@ -135,7 +186,8 @@ def tool_result(reply: JsonObject) -> JsonObject:
         content = [] if content is None else [content]
     result["content"] = [_block(item) for item in content]
     if "isError" in result:
-        result["isError"] = bool(result["isError"])
+        flag = result["isError"]
+        result["isError"] = bool(flag) and str(flag).lower() not in _FALSE
     return result
 
 

@@ -3,8 +3,10 @@
 import asyncio
 import contextlib
 import functools
+import math
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
+from typing import TYPE_CHECKING, TypeAlias
 from weakref import WeakValueDictionary
 
 import msgspec
@@ -24,10 +26,16 @@ from twogate.tools.upstream.link import SessionExpired, UpstreamError
 from twogate.tools.upstream.stdio import PipeLink
 from twogate.tools.upstream.tasks import BackgroundTasks
 
+if TYPE_CHECKING:
+    import httpx2
+
+AuthFor: TypeAlias = Callable[[Server], "httpx2.Auth | None"]
+"""Gives what signs a remote server's requests. It raises GatewayError if one cannot be sent."""
+
 _MOST_SUBSCRIPTIONS = 256
 _OTHER_LIST_CHANGES = ("notifications/prompts/list_changed", "notifications/resources/list_changed")
 _START_FAILURES: dict[int | None, str] = {126: "it cannot be run", 127: "a program is missing"}
-_REFUSALS = (RpcError, UpstreamError, TimeoutError)
+_REFUSALS = (RpcError, UpstreamError, GatewayError, TimeoutError)
 
 
 class ServerSession(msgspec.Struct, eq=False):
@@ -52,15 +60,24 @@ class HostedServer:
     """Opens a stateful session for each client, or one for all if the server is stateless."""
 
     def __init__(
-        self, server: Server, isolator: Isolator, limits: Limits, clients: Clients
+        self,
+        server: Server,
+        isolator: Isolator,
+        limits: Limits,
+        clients: Clients,
+        auth: AuthFor | None = None,
     ) -> None:
-        self.server, self._limits = server, limits
+        self.server, self._limits, self._auth = server, limits, auth
         self._isolator, self._clients = isolator, clients
         self.own_names: list[str] = []
         """The names of all the tools that it last listed, offered or not."""
         self.capabilities: JsonObject | None = None
         """None until it has answered once."""
+        self.instructions: str | None = None
+        """As the session that listed its tools gave them. None until one has."""
         self.tools_changed = False
+        self.tools_expire = math.inf
+        """When its last list of tools stops holding, by `time.monotonic`."""
         self._sessions: dict[object, ServerSession] = {}
         """By owner. None keys the shared session, or one that the first client will take over."""
         self._last_to_change: ServerSession | None = None
@@ -149,7 +166,10 @@ class HostedServer:
         live = (it for it in (*known, *self._sessions.values()) if it and it.upstream.alive)
         session = next(live, None) or await self._open_for(None)
         with self._using(session):
-            return await session.upstream.list_tools()
+            upstream, asked = session.upstream, time.monotonic()
+            definitions = await upstream.list_tools()
+        self.tools_expire, self.instructions = asked + upstream.tools_last, upstream.instructions
+        return definitions
 
     def _key(self, requester: Requester | None) -> object:
         """Return the key of the requester's session, which is None for the shared one."""
@@ -214,15 +234,14 @@ class HostedServer:
         return session
 
     async def _connect(self, eras: tuple[str, ...]) -> ServerSession:
-        from twogate.tools.upstream.http import HttpLink  # the SDK takes a second to import
+        from twogate.tools.upstream.remote import connect  # the SDK takes a second to import
 
         server = self.server
-        upstream = Upstream(HttpLink(server, self._limits))
+        auth = self._auth(server) if self._auth else None
         try:
-            await upstream.open(eras)
+            return ServerSession(await connect(server, self._limits, eras, auth))
         except UpstreamError as error:
             raise GatewayError(f"the server {server.name!r} did not connect: {error}") from error
-        return ServerSession(upstream)
 
     async def _start_process(self, eras: tuple[str, ...]) -> ServerSession:
         server = self.server

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from typing import Any
 
 from twogate.config.settings import Limits
 from twogate.diagnostics import log
@@ -12,7 +13,7 @@ from twogate.mcp.protocol import INVALID_REQUEST, PARSE_ERROR
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.link import GONE, UNREADABLE, Link, UpstreamLost, encode, too_large
-from twogate.tools.upstream.results import decode, quoted
+from twogate.tools.upstream.results import decode, quoted, whole
 
 _ANSWER = re.compile(rb'"jsonrpc"\s*:|\A\s*\{\s*(?:"id"\s*:[^,]{1,40},\s*)?"result"\s*:')
 _REQUEST = re.compile(rb'[^{]*\{[^{]*"method"\s*:')
@@ -89,5 +90,5 @@ class PipeLink(Link):
 
 def salvaged_id(line: Line) -> int | str | None:
     """Return the id of a message that could not be parsed, if it can still be read."""
-    found = line.salvage().get("id")
+    found: Any = whole(line.salvage().get("id"))
     return found if is_id(found) else None
