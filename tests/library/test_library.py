@@ -12,6 +12,18 @@ from pydantic import BaseModel, Field
 
 from twogate import RefusedError, TwogateError
 
+ECHO = """\
+import json, sys
+for ask in map(json.loads, sys.stdin):
+    text = json.dumps(ask.get("params", {{}}).get("arguments"))
+    result = {{
+        "initialize": {{"protocolVersion": "2025-06-18", "capabilities": {{"tools": {{}}}}}},
+        "tools/list": {{"tools": [{tool!r}]}},
+    }}.get(ask["method"], {{"content": [{{"type": "text", "text": text}}]}})
+    if "id" in ask:
+        print(json.dumps({{"jsonrpc": "2.0", "id": ask["id"], "result": result}}), flush=True)
+"""
+
 
 def statuses(site):
     return [call["status"] for call in site.listing("audit", "list")]
@@ -230,3 +242,27 @@ def test_threads_and_loops_share_one_gateway(site, gateway):
     assert asyncio.run(main()) == [[2 * n, 4 * n, 2 * n, 4 * n, 4 * n] for n in range(4)]
     assert [(site.ws / f"{n}.txt").read_text() for n in range(4)] == list("0123")
     assert set(statuses(site)) == {"ok"}
+
+
+def test_parallel_calls_get_one_turn_and_their_real_names(site, connect):
+    schema = {"type": "object", "properties": {"filter[id]": {"type": "string"}}}
+    schema["oneOf"] = [{"required": ["filter[id]"]}, {"required": ["all"]}]
+    site.write("echo.py", ECHO.format(tool={"name": "a.b", "inputSchema": schema}))
+    site.configure(mcpServers={"s": {"command": "python", "args": ["echo.py"], "profile": "none"}})
+    [tool] = connect().tools("gemini")[0]["functionDeclarations"]
+    argument, _ = tool["parametersJsonSchema"]["properties"]
+    gateway = connect()  # which has listed nothing
+    results = [
+        gateway.call(
+            {"functionCall": {"name": tool["name"], "args": args}, "thoughtSignature": b"\xff"}
+        )
+        for args in ({argument: "7"}, {argument: "7", "all": True})
+    ]
+    assert [each.status for each in results] == ["ok", "invalid_input"]
+    assert json.loads(results[0].text) == {"filter[id]": "7"}
+    parts = [each.reply["parts"][0] for each in results]
+    assert gateway.replies(results) == [{"role": "user", "parts": parts}]
+    assert len(results[0].reply["parts"]) == 1
+    for kind, count in (("tool_use", 1), ("function_call", 2)):
+        calls = ({"type": kind, "id": kind + n, "name": "a.b", "input": {"all": n}} for n in "12")
+        assert len(gateway.replies(map(gateway.call, calls))) == count

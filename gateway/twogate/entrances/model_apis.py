@@ -2,25 +2,23 @@
 
 import re
 from collections.abc import Iterable
-from hashlib import sha256
+from dataclasses import replace
 from typing import Literal
 
 from twogate.entrances.call_shapes import is_generated
 from twogate.entrances.mcp import render
-from twogate.model import JsonObject, Result, Tool, text_block
+from twogate.entrances.model_images import image_block, within_limits
+from twogate.entrances.model_schemas import looks_respelt, portable_schema, real_arguments, respelt
+from twogate.model import JsonObject, Result, Tool, ToolCall, text_block
 
 Api = Literal["anthropic", "openai", "openai-responses", "gemini", "mcp"]
 
 _PORTABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_-]{0,63}")
-_IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
 
 
 def portable_name(name: str) -> str:
     """Return a name that the model APIs accept, as MCP allows more than they do."""
-    if _PORTABLE.fullmatch(name):
-        return name
-    plain = re.sub(r"[^A-Za-z0-9_-]", "_", name)
-    return f"_{plain[:53]}_{sha256(name.encode()).hexdigest()[:8]}"
+    return name if _PORTABLE.fullmatch(name) else respelt(name)
 
 
 def real_name(name: str, tools: Iterable[Tool]) -> str:
@@ -29,6 +27,22 @@ def real_name(name: str, tools: Iterable[Tool]) -> str:
         return name
     names = [tool.name for tool in tools]
     return name if name in names else next((n for n in names if portable_name(n) == name), name)
+
+
+def is_respelt(call: ToolCall) -> bool:
+    """Tell whether a call may use a name that `tool_list` made up."""
+    return looks_respelt(call.tool) or any(map(looks_respelt, call.arguments))
+
+
+def real_call(call: ToolCall, tools: Iterable[Tool]) -> ToolCall:
+    """Return the call with the tool's own names for itself and for its arguments."""
+    if not is_respelt(call):
+        return call
+    by_name = {tool.name: tool for tool in tools}
+    if (tool := by_name.get(real_name(call.tool, by_name.values()))) is None:
+        return call
+    arguments = real_arguments(call.arguments, tool.definition["inputSchema"])
+    return replace(call, tool=tool.name, arguments=arguments)
 
 
 def tool_list(api: Api, tools: Iterable[Tool]) -> list[JsonObject]:
@@ -40,7 +54,9 @@ def tool_list(api: Api, tools: Iterable[Tool]) -> list[JsonObject]:
         {
             "name": portable_name(tool.name),
             "description": str(tool.definition.get("description") or ""),
-            key: tool.definition["inputSchema"],
+            key: portable_schema(
+                tool.definition["inputSchema"], without_required_loops=api == "gemini"
+            ),
         }
         for tool in tools
     ]
@@ -80,7 +96,7 @@ def reply(api: Api, rendered: JsonObject, called_as: str) -> JsonObject:
     if api == "anthropic":
         content = [*filter(None, map(_for_anthropic, _blocks(rendered)))] or [text_block(text)]
         fields = {"tool_use_id": call_id, "content": content, "is_error": failed}
-        return {"role": "user", "content": [{"type": "tool_result", **fields}]}
+        return {"role": "user", "content": within_limits([{"type": "tool_result", **fields}])}
     if api == "openai":
         return {"role": "tool", "tool_call_id": call_id, "content": text}
     if api == "openai-responses":
@@ -88,6 +104,23 @@ def reply(api: Api, rendered: JsonObject, called_as: str) -> JsonObject:
     fields = {"name": called_as, "response": {"error" if failed else "output": text}}
     fields |= {} if is_generated(call_id) else {"id": call_id}
     return {"role": "user", "parts": [{"functionResponse": fields}]}
+
+
+def joined(replies: Iterable[JsonObject]) -> list[JsonObject]:
+    """Return the messages that answer one turn's calls. Gemini and Anthropic want a single one."""
+    messages: list[JsonObject] = []
+    for each in replies:
+        key = "parts" if "parts" in each else "content"
+        if each.get("role") != "user":
+            messages.append(each)
+        elif messages and messages[-1].get("role") == "user" and key in messages[-1]:
+            messages[-1][key] += each[key]
+        else:
+            messages.append({**each, key: list(each[key])})
+    for message in messages:
+        if message.get("role") == "user" and "content" in message:
+            message["content"] = within_limits(message["content"])
+    return messages
 
 
 def reply_text(rendered: JsonObject) -> str:
@@ -103,9 +136,8 @@ def _blocks(rendered: JsonObject) -> list[JsonObject]:
 
 
 def _for_anthropic(block: JsonObject) -> JsonObject | None:
-    if block.get("type") == "image" and block.get("mimeType") in _IMAGES:
-        source = {"type": "base64", "media_type": block["mimeType"], "data": block.get("data")}
-        return {"type": "image", "source": source}
+    if block.get("type") == "image":
+        return image_block(block.get("data"))
     text = _as_text(block)
     return text_block(text) if text.strip() else None  # it refuses a blank block
 

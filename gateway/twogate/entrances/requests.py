@@ -1,6 +1,7 @@
 """What an agent's own loop asks of a gateway, in JSON: the same over HTTP and in process."""
 
 import asyncio
+import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from twogate.config.settings import Limits, Server
 from twogate.entrances import model_apis
 from twogate.entrances.call_shapes import MAX_NAME, call_from, salvaged_call
 from twogate.entrances.model_apis import Api
-from twogate.errors import InputError
+from twogate.errors import GatewayError, InputError
 from twogate.formats import strict_json
 from twogate.formats.text import shorten
 from twogate.masking.truncation import ClippedOutput
@@ -63,7 +64,11 @@ async def call(
 ) -> JsonObject:
     """Run the call in `body`, and return its result."""
     sent, _ = await at_once_or_in_thread(_read, body, caller, gateway.settings.limits)
-    named = replace(sent, tool=model_apis.real_name(sent.tool, gateway.tools.known))
+    named = sent
+    if model_apis.is_respelt(sent):
+        # The list may have come from another replica. The call reports a server's failure.
+        with contextlib.suppress(GatewayError):
+            named = model_apis.real_call(sent, await gateway.tools.pinned())
     result = await gateway.call(named, wait)
     return await at_once_or_in_thread(model_apis.answer, result, api, sent.tool)
 

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import os
 import weakref
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast, get_args, overload
@@ -27,6 +27,7 @@ T = TypeVar("T")
 F = TypeVar("F", bound=Callable[..., Any])
 Json = Mapping[str, Any]
 Roles = Mapping[str, ArgumentRole | Sequence[ArgumentRole]]
+_SIGNATURES = ("thoughtSignature", "thought_signature")
 
 
 class Gateway:
@@ -137,6 +138,10 @@ class Gateway:
         function, prepared = own
         run = prepared.run if function.is_async else lambda: in_thread(prepared.run)
         return (await exchange.agovern(run)).result
+
+    def replies(self, results: Iterable[Result]) -> list[dict[str, Any]]:
+        """The messages to append for all the calls of one turn. Keep the calls' order."""
+        return model_apis.joined(result.reply for result in results)
 
     def govern(
         self,
@@ -294,15 +299,21 @@ class Gateway:
     ) -> tuple[Exchange, tuple[Function, Prepared] | None]:
         """Make the call's exchange. If it names a decorated function, return that too."""
         if dump := getattr(call, "model_dump", None):
-            call = dump(exclude_none=True, by_alias=True)
+            kind, call = type(call), dump(exclude_none=True, by_alias=True)
+            if kind.__name__ == "FunctionCall" and kind.__module__.startswith("google."):
+                call = {"functionCall": call}  # with no `args`, its shape would not tell its API
         if isinstance(call, Mapping):
-            call = {**call, **extras}
+            # Gemini's part carries bytes that are no text, and are no part of the call.
+            call = {key: value for key, value in call.items() if key not in _SIGNATURES} | {
+                **extras
+            }
         exchange, functions = self._exchange(call, session_id, wait), dict(self._functions)
         sent = exchange.call
-        name = model_apis.real_name(sent.tool, (each.tool for each in functions.values()))
+        real = model_apis.real_call(sent, (each.tool for each in functions.values()))
+        name = real.tool
         if name not in functions or sent.malformed:  # the gateway records a malformed one
             return exchange, None
-        prepared = functions[name].from_model(sent.arguments)
+        prepared = functions[name].from_model(real.arguments)
         fields = _function_call(functions[name], prepared)
         fields |= _given(
             call_id=sent.call_id, turn=sent.turn, tokens=sent.tokens, context=sent.context

@@ -1,5 +1,6 @@
 """An agent's calls over HTTP, and the approver who answers them."""
 
+import base64
 import json
 from concurrent.futures import ThreadPoolExecutor
 
@@ -7,6 +8,7 @@ import httpx2
 import pytest
 
 from support.harness import eventually
+from support.images import png
 from twogate.entrances import model_apis
 from twogate.model import Result, Retry, Status, Tool
 
@@ -63,11 +65,12 @@ def test_a_name_that_a_model_api_refuses_is_respelt_both_ways(name):
 
 
 def test_content_that_is_not_text():
-    image = {"type": "image", "mimeType": "image/png", "data": "AAAA"}
+    data = base64.b64encode(png(1, 1)).decode()
+    image = {"type": "image", "mimeType": "image/png", "data": data}
     content = (image, {"type": "text", "text": ""})
     result = Result("c", "s", "t", Status.OK, True, Retry.NEVER, "OK", content, noteworthy=False)
     [block] = model_apis.answer(result, "anthropic", "t")["reply"]["content"][0]["content"]
-    assert block["source"] == {"type": "base64", "media_type": "image/png", "data": "AAAA"}
+    assert block["source"] == {"type": "base64", "media_type": "image/png", "data": data}
     assert (
         model_apis.answer(result, "openai", "t")["reply"]["content"]
         == "[Not text: image, image/png]"
