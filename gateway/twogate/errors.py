@@ -37,7 +37,12 @@ class LoginError(GatewayError):
 
 
 class LoginRequiredError(LoginError):
-    """A person must sign in to the server."""
+    """A person must sign in to one of these servers."""
+
+    def __init__(self, *servers: str) -> None:
+        names = " or ".join(map(repr, servers))
+        super().__init__(f"the server {names} needs a sign-in (see `twogate login`)")
+        self.servers = servers
 
 
 class TokenError(TwogateError):

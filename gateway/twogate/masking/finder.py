@@ -33,13 +33,18 @@ def encoded(text: str) -> bytes:
 class Finder:
     """Finds known values, in any of their spellings, and the well-known formats."""
 
-    def __init__(self, values: Mapping[bytes, str]) -> None:
-        """`values` are the secrets that are known, with their names."""
+    def __init__(
+        self, values: Mapping[bytes, str], renewed: Iterable[Mapping[bytes, str]] = ()
+    ) -> None:
+        """`values` are the lasting secrets with their names, and `renewed` spellings of others."""
         self.values = values
         self.spellings: dict[bytes, dict[bytes, str]] = {}
         """The name of each spelling's secret, grouped by the spelling's first bytes."""
         for value, name in values.items():
             for spelling in spellings_of(value):
+                self.spellings.setdefault(spelling[:SHORTEST], {}).setdefault(spelling, name)
+        for spellings in renewed:
+            for spelling, name in spellings.items():
                 self.spellings.setdefault(spelling[:SHORTEST], {}).setdefault(spelling, name)
 
     @functools.cached_property
@@ -135,6 +140,9 @@ def _base64(value: bytes) -> Iterator[bytes]:
 
 
 _finder, _learning = Finder({}), threading.Lock()
+_renewed: dict[str, dict[bytes, dict[bytes, str]]] = {}
+"""By their holder, the secrets that are replaced from time to time, each with its spellings."""
+_KEPT_OF_A_HOLDER = 8
 
 
 def current() -> Finder:
@@ -148,4 +156,20 @@ def learn(secrets: Iterable[tuple[str, bytes]]) -> None:
     with _learning:
         new = {value: name for name, value in reversed(list(secrets))}
         if new.keys() - _finder.values.keys():
-            _finder = Finder({**new, **_finder.values})
+            _finder = Finder({**new, **_finder.values}, _all_renewed())
+
+
+def learn_renewed(holder: str, name: str, values: Iterable[bytes]) -> None:
+    """Add a holder's present secrets, and forget its oldest, since each hour may bring new ones."""
+    global _finder
+    with _learning:
+        old = _renewed.get(holder, {})
+        now = {each: old.get(each) or dict.fromkeys(spellings_of(each), name) for each in values}
+        if now.keys() - old.keys():
+            earlier = [item for item in old.items() if item[0] not in now]
+            _renewed[holder] = dict([*earlier, *now.items()][-_KEPT_OF_A_HOLDER:])
+            _finder = Finder(_finder.values, _all_renewed())
+
+
+def _all_renewed() -> Iterator[dict[bytes, str]]:
+    return (spellings for held in _renewed.values() for spellings in held.values())

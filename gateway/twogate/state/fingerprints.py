@@ -60,6 +60,12 @@ class Fingerprints:
             digest.update(piece)
         return digest.hexdigest()
 
+    def key_for(self, purpose: str) -> bytes:
+        """Return a key of 32 bytes. No fingerprint gives it away, since JSON holds no NUL."""
+        digest = self._keyed.copy()
+        digest.update(b"\0" + purpose.encode())
+        return digest.digest()
+
     def of_call(self, call: ToolCall) -> str:
         """Equal for calls with the same tool and arguments."""
         return self._of_items(_text(call.tool), _text(_sent(call)))
