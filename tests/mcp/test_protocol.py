@@ -11,8 +11,10 @@ from mcp.shared import subscriptions
 from mcp_types import methods, version
 from pydantic import ValidationError
 
-from twogate.entrances.mcp.listings import UNCACHED, is_acceptable
+from twogate.entrances.mcp.listings import UNCACHED, acceptable
+from twogate.entrances.mcp.render import tool_definition
 from twogate.mcp import protocol
+from twogate.model import Tool
 
 TOOL = {"name": "count", "inputSchema": {"type": "object"}}
 FIELDS = ["name", "title", "description", "inputSchema", "outputSchema", "_meta", "annotations"]
@@ -41,21 +43,26 @@ def test_a_constant_is_the_sdks(name):
 @example({"outputSchema": {"type": "array"}}, "2026-07-28")
 @example({"annotations": {"readOnlyHint": []}}, "2026-07-28")
 @pytest.mark.slow
-def test_a_tool_is_listed_if_the_sdk_accepts_it(changes, revision):
+def test_a_tool_is_listed_if_the_sdk_accepts_it_and_only_as_it_does(changes, revision):
+    def is_accepted(tools):
+        try:
+            listed = {"tools": tools, "resultType": "complete", **UNCACHED}
+            methods.validate_server_result("tools/list", revision, listed)
+        except ValidationError:
+            return False
+        return True
+
     tool = TOOL | changes
-    try:
-        listed = {"tools": [tool], "resultType": "complete", **UNCACHED}
-        methods.validate_server_result("tools/list", revision, listed)
-        accepted = True
-    except ValidationError:
-        accepted = False
-    assert is_acceptable(tool, "tools/list", revision) == accepted
+    listed = acceptable([tool_definition(Tool(tool["name"], tool))], "tools/list", revision)
+    assert is_accepted(listed)
+    assert listed or not is_accepted([tool])
 
 
 def test_serving_usual_tools_loads_no_sdk():
     script = f"""
 import sys, twogate.entrances.http.server, twogate.entrances.mcp.stdio
-from twogate.entrances.mcp.listings import is_acceptable
-print(is_acceptable({TOOL}, "tools/list", "2025-11-25"), {{"mcp", "mcp_types"}} & set(sys.modules))
+from twogate.entrances.mcp.listings import acceptable
+listed = acceptable([{TOOL}], "tools/list", "2025-11-25")
+print(listed == [{TOOL}], {{"mcp", "mcp_types"}} & set(sys.modules))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True set()\n"

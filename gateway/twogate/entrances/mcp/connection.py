@@ -8,6 +8,7 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
+from twogate.entrances.mcp import shapes
 from twogate.mcp import protocol
 from twogate.mcp.messages import Id, Message, RpcError, Send, cancellation, is_id, notice, object_at
 from twogate.mcp.methods import (
@@ -23,6 +24,7 @@ from twogate.mcp.peers import Peer
 from twogate.mcp.protocol import LOG_LEVEL_META_KEY
 from twogate.model import Caller, JsonObject
 from twogate.pipeline.gateway import Gateway
+from twogate.threads import at_once_or_in_thread
 
 T = TypeVar("T")
 Work = Callable[[Peer], Coroutine[Any, Any, JsonObject]]
@@ -51,6 +53,13 @@ def _settle(questions: Iterable[asyncio.Future[Any]], answer: JsonObject | RpcEr
     for waiting in questions:
         if not waiting.done():
             waiting.set_result(answer)
+
+
+def _mended(requests: Mapping[str, JsonObject]) -> dict[str, JsonObject]:
+    return {
+        key: {**it, "params": shapes.params(object_at(it, "params"), it["method"])}
+        for key, it in requests.items()
+    }
 
 
 class Connection:
@@ -152,6 +161,7 @@ class Exchange:
         return {**self.message.meta, LOG_LEVEL_META_KEY: self.client.log_level or LOG_LEVELS[0]}
 
     async def notify(self, method: str, params: JsonObject) -> None:
+        params = shapes.params(params, method)
         if method == PROGRESS:
             await self._report(params)
         elif method != LOG_MESSAGE or is_logged(params, self.meta.get(LOG_LEVEL_META_KEY)):
@@ -178,6 +188,7 @@ class Exchange:
 
     async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject:
         self.check_capabilities(requests)
+        requests = await at_once_or_in_thread(_mended, requests)
         return {key: await self._ask(request) for key, request in requests.items()}
 
     def check_capabilities(self, requests: Mapping[str, JsonObject]) -> None:
@@ -206,7 +217,9 @@ class Exchange:
         waiting = self.client.questions[question_id] = asyncio.get_running_loop().create_future()
         self._asked.add(waiting)
         try:
-            question = notice(request["method"], object_at(request, "params"))
+            question = notice(request["method"], params := object_at(request, "params"))
+            if params.get("mode") == "url":  # a stateless server gives it no id
+                params.setdefault("elicitationId", question_id)
             await self.send({**question, "id": question_id})
             answer: JsonObject | RpcError = await waiting
         except asyncio.CancelledError:
@@ -250,6 +263,7 @@ class ResumableCall:
 
     async def ask(self, requests: Mapping[str, JsonObject]) -> JsonObject:
         self.exchange.check_capabilities(requests)
+        requests = await at_once_or_in_thread(_mended, requests)
         async with self._turn:
             found: JsonObject = {}
             try:

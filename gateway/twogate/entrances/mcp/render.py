@@ -2,6 +2,7 @@
 
 import json
 
+from twogate.entrances.mcp import shapes
 from twogate.mcp.messages import RpcError
 from twogate.mcp.peers import ERROR_KEY
 from twogate.mcp.protocol import (
@@ -49,14 +50,25 @@ def tool_result(result: Result) -> JsonObject:
     return {**extras, "content": content, "isError": failed, "_meta": _meta(result, extras)}
 
 
+def mended_tool_result(result: Result, stateless: bool) -> JsonObject:
+    """Return `tool_result` as a client of this era accepts it."""
+    answer = tool_result(result)
+    large_json.before_walking(answer["content"])
+    content = list(map(shapes.block, answer["content"]))
+    if not stateless and not isinstance(answer.get("structuredContent", {}), dict):
+        structured = answer.pop("structuredContent")  # that era has only objects there
+        content = content or ([] if structured is None else [as_text(structured)])
+    return {**answer, "content": content}
+
+
 def as_text(structured: object) -> JsonObject:
     return text_block(large_json.dumps(structured, _UNICODE))
 
 
-def read_result(result: Result) -> JsonObject:
+def read_result(result: Result, uri: object) -> JsonObject:
     """Return the result of reading a resource or getting a prompt."""
-    extras = _passed_on(result)
-    return {**extras, "_meta": _meta(result, extras)}
+    large_json.before_walking(extras := _passed_on(result))
+    return {**shapes.document(extras, result.tool, uri), "_meta": _meta(result, extras)}
 
 
 def tool_failure(result: Result) -> RpcError | None:

@@ -8,9 +8,9 @@ import functools
 
 from twogate.diagnostics import log
 from twogate.entrances.call_shapes import read_mcp_call
-from twogate.entrances.mcp import render
+from twogate.entrances.mcp import render, shapes
 from twogate.entrances.mcp.connection import Exchange, Terms, start_or_resume
-from twogate.entrances.mcp.listings import UNCACHED, is_acceptable
+from twogate.entrances.mcp.listings import UNCACHED, acceptable
 from twogate.errors import GatewayError, TwogateError
 from twogate.formats.text import shorten
 from twogate.mcp import methods, protocol
@@ -99,7 +99,7 @@ async def respond(exchange: Exchange) -> JsonObject:
 
 
 async def _result(exchange: Exchange) -> JsonObject:
-    gateway, message, stateless = exchange.client.gateway, exchange.message, exchange.stateless
+    message, stateless = exchange.message, exchange.stateless
     if message.fault:
         if message.method in CALLS:  # a call is recorded even if it cannot be read
             result = await _call(exchange, exchange)
@@ -112,17 +112,22 @@ async def _result(exchange: Exchange) -> JsonObject:
     match message.method, stateless:
         case "initialize", False:
             about = {"protocolVersion": exchange.terms.version, "serverInfo": IMPLEMENTATION}
-            return {**about, "capabilities": _capabilities(gateway)}
+            return about | await _description(exchange)
         case "ping", False:
             return {}
         case "server/discover", True:
             versions = [protocol.LATEST_MODERN_VERSION]
-            return {"supportedVersions": versions, "capabilities": _capabilities(gateway)}
+            return {"supportedVersions": versions} | await _description(exchange)
         case method, True if method == methods.LISTEN:
             return await _listen(exchange)
         case method, _ if method in LISTS:
             return await _list(exchange, method)
     return await _relay(exchange, str(message.method))
+
+
+async def _description(exchange: Exchange) -> JsonObject:
+    """Return what a client learns of Twogate's servers when it connects."""
+    return {"capabilities": _capabilities(exchange.client.gateway)}
 
 
 def _capabilities(gateway: Gateway) -> JsonObject:
@@ -150,8 +155,9 @@ async def _call(exchange: Exchange, peer: Peer) -> JsonObject:
         error = render.tool_failure(result)
     if error:
         raise error
-    rendered = render.read_result if keys else render.tool_result
-    return await at_once_or_in_thread(rendered, result)
+    if keys:
+        return await at_once_or_in_thread(render.read_result, result, call.arguments.get("uri"))
+    return await at_once_or_in_thread(render.mended_tool_result, result, stateless)
 
 
 async def _list(exchange: Exchange, method: str) -> JsonObject:
@@ -165,7 +171,7 @@ async def _list(exchange: Exchange, method: str) -> JsonObject:
     else:
         items = (await _relay(exchange, method))[LISTS[method]]
     version = exchange.terms.version
-    return {LISTS[method]: [item for item in items if is_acceptable(item, method, version)]}
+    return {LISTS[method]: await at_once_or_in_thread(acceptable, items, method, version)}
 
 
 async def _relay(exchange: Exchange, method: str) -> JsonObject:
@@ -181,7 +187,10 @@ async def _relay(exchange: Exchange, method: str) -> JsonObject:
         return {}  # each session with a server is told when it is next used
     if exchange.stateless:  # it can be asked only in the course of a call
         exchange.capabilities = {}
-    return await gateway.tools.relay(exchange.caller, method, params, exchange)
+    answer = await gateway.tools.relay(exchange.caller, method, params, exchange)
+    if method == "completion/complete":
+        return shapes.completion(answer)
+    return answer
 
 
 def _origin(exchange: Exchange) -> Origin:

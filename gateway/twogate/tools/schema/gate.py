@@ -51,7 +51,7 @@ class Schema:
         try:
             with dialects.time_limit(SECONDS_TO_CHECK):
                 self._validator = dialects.validator_for(schema)
-                _check_all_parts(self._validator)
+                checked_parts(self._validator)
                 self._parts = [part.schema for part in dialects.in_place(self._validator, None)]
                 list(self._validator.iter_errors({}))  # a schema that loops fails here
         except Unresolvable as error:
@@ -118,10 +118,10 @@ def _admits_extras(part: dialects.Validator) -> bool:
     return any(part.schema.get(keyword, False) is not False for keyword in keywords)
 
 
-def _check_all_parts(root: dialects.Validator) -> None:
+def checked_parts(root: dialects.Validator) -> list[dialects.Validator]:
     """Check every subschema and pattern now, so that none fails during a call."""
     seen: set[int] = set()
-    targets = [root]
+    targets, parts = [root], []
     while targets:
         target = targets.pop()
         if id(target.schema) in seen or isinstance(target.schema, bool):
@@ -136,6 +136,8 @@ def _check_all_parts(root: dialects.Validator) -> None:
                 compile_pattern(pattern)
             compile_pattern(part.schema.get("pattern", ""))
             targets += dialects.references(part)
+            parts.append(part)
+    return parts
 
 
 def _parts(validator: dialects.Validator, seen: set[int]) -> Iterator[dialects.Validator]:

@@ -15,6 +15,7 @@ from twogate.mcp import protocol
 from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.methods import IMPLEMENTATION, LISTEN, LISTS
 from twogate.mcp.protocol import INTERNAL_ERROR, LATEST_HANDSHAKE_VERSION, LATEST_MODERN_VERSION
+from twogate.mcp.spellings import as_number
 from twogate.model import JsonObject
 from twogate.threads import to_its_end
 from twogate.tools.upstream.clients import ASKABLE, Requester
@@ -26,12 +27,7 @@ from twogate.tools.upstream.link import (
     UpstreamError,
     UpstreamLost,
 )
-from twogate.tools.upstream.results import (
-    as_number,
-    quoted,
-    without_null_keywords,
-    without_reserved_meta,
-)
+from twogate.tools.upstream.results import quoted, without_null_keywords, without_reserved_meta
 from twogate.tools.upstream.stdio import PipeLink
 from twogate.tools.upstream.tasks import BackgroundTasks
 
@@ -222,7 +218,8 @@ class Upstream:
     def _take_description(self, result: JsonObject) -> None:
         declared = object_at(result, "capabilities").items()
         self.capabilities = {name: features for name, features in declared if features is not None}
-        self.instructions = said if isinstance(said := result.get("instructions"), str) else ""
+        said = result.get("instructions")
+        self.instructions = said if isinstance(said, str) and said.strip() else ""
 
     def _lifetime(self, result: JsonObject) -> float:
         """Return the seconds for which a result holds. The stateless era's default is 0."""

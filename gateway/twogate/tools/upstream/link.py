@@ -19,16 +19,11 @@ from twogate.formats.strict_json import quick_ascii
 from twogate.mcp.messages import Id, RpcError, object_at, response
 from twogate.mcp.methods import ACKNOWLEDGED, CALLS, CANCELLED, LOG_MESSAGE, PROGRESS
 from twogate.mcp.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_ID_META_KEY
+from twogate.mcp.spellings import as_number, whole
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.clients import Requester
-from twogate.tools.upstream.results import (
-    as_number,
-    sanitized,
-    sanitized_entries,
-    whole,
-    without_reserved_meta,
-)
+from twogate.tools.upstream.results import sanitized, sanitized_entries, without_reserved_meta
 from twogate.tools.upstream.tasks import BackgroundTasks
 from twogate_audit import large_json
 

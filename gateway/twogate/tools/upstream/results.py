@@ -1,6 +1,5 @@
 """Makes what a server sends safe to record and to pass on."""
 
-import contextlib
 import json
 import math
 from typing import Any
@@ -11,14 +10,11 @@ from twogate.masking import masked_text
 from twogate.mcp.messages import RpcError
 from twogate.mcp.peers import ERROR_KEY
 from twogate.mcp.protocol import INTERNAL_ERROR
+from twogate.mcp.spellings import as_flag, as_number, is_exact, whole
 from twogate.model import JsonObject, text_block
 from twogate_audit import large_json
 
 _ENVELOPE_FIELDS = frozenset({"resultType", "ttlMs", "cacheScope"})
-_FALSE = ("false", "f", "no", "n", "off", "0")
-"""Text that the Python SDK reads as false."""
-_EXACT = 2**53
-"""From here on, JavaScript does not take a number for an integer."""
 _RESERVED_META = (
     "twogate/",
     "io.modelcontextprotocol/serverinfo",
@@ -62,24 +58,11 @@ def as_message(message: object) -> JsonObject | None:
         case {"error": {"code": given, "message": str()}}:
             if not isinstance(code := as_number(given), int):
                 return None
-            message["error"]["code"] = int(code) if abs(code) < _EXACT else INTERNAL_ERROR
+            message["error"]["code"] = code if is_exact(code) else INTERNAL_ERROR
             return message
         case {"result": dict(), "id": int() | str()} if "error" not in message:
             return message
     return None
-
-
-def whole(value: object) -> object:
-    """Return `7.0` and `7e0` as 7, which JSON does not tell apart, and all else as it is."""
-    return int(value) if isinstance(value, float) and value.is_integer() else value
-
-
-def as_number(value: object) -> object:
-    """Do as `whole`, also for a number that the server has echoed as text."""
-    if isinstance(value, str) and len(value) < 32:
-        with contextlib.suppress(ValueError):
-            return number if isinstance(number := whole(float(value)), int) else value
-    return whole(value)
 
 
 def quoted(said: str) -> str:
@@ -164,12 +147,12 @@ def document_result(reply: JsonObject, *, rendered: bool) -> JsonObject:
             else {"type": "resource", "resource": part}
             for part in result["contents"]
         ]
-    elif "messages" in result:
+    if "messages" in result:
         result["messages"] = [
             {**message, "content": _block(message.get("content"))}
             for message in _objects(result["messages"])
         ]
-        blocks = [message["content"] for message in result["messages"]]
+        blocks = blocks or [message["content"] for message in result["messages"]]
     return {**result, "content": blocks if rendered else []}
 
 
@@ -186,8 +169,7 @@ def tool_result(reply: JsonObject) -> JsonObject:
         content = [] if content is None else [content]
     result["content"] = [_block(item) for item in content]
     if "isError" in result:
-        flag = result["isError"]
-        result["isError"] = bool(flag) and str(flag).lower() not in _FALSE
+        result["isError"] = bool(result["isError"]) and as_flag(result["isError"]) is not False
     return result
 
 

@@ -10,10 +10,11 @@ from twogate.formats.lines import CHUNK, Line, LineSplitter
 from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp.messages import cancellation, is_id
 from twogate.mcp.protocol import INVALID_REQUEST, PARSE_ERROR
+from twogate.mcp.spellings import whole
 from twogate.model import JsonObject
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.link import GONE, UNREADABLE, Link, UpstreamLost, encode, too_large
-from twogate.tools.upstream.results import decode, quoted, whole
+from twogate.tools.upstream.results import decode, quoted
 
 _ANSWER = re.compile(rb'"jsonrpc"\s*:|\A\s*\{\s*(?:"id"\s*:[^,]{1,40},\s*)?"result"\s*:')
 _REQUEST = re.compile(rb'[^{]*\{[^{]*"method"\s*:')
