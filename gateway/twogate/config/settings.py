@@ -299,6 +299,8 @@ class OidcSettings(msgspec.Struct, frozen=True):
     """The groups that hold each role."""
     name_claim: str = "sub"
     groups_claim: str = "groups"
+    scopes: tuple[str, ...] | None = None
+    """What clients are told to ask for. None leaves it to `entrances/http/metadata.py`."""
 
 
 class ServeSettings(msgspec.Struct, frozen=True):

@@ -129,6 +129,7 @@ serve:
     audience: twogate
     name_claim: email
     groups_claim: groups
+    scopes: [twogate]
     roles: {agent: [agents], approver: [leads], auditor: [security]}
 audit:
   publish: [{url: "https://example.com/checkpoints", token: token}]

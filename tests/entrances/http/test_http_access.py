@@ -12,9 +12,12 @@ import jwt
 import pytest
 
 from support.harness import ROOT, eventually, needs
+from twogate.config.settings import OidcSettings
+from twogate.entrances.http import metadata
 from twogate.model import Role
 
-OPEN = {"/healthz", "/readyz", "/.well-known/oauth-protected-resource"}
+METADATA = "/.well-known/oauth-protected-resource"
+OPEN = {"/healthz", "/readyz", METADATA, f"{METADATA}/mcp"}
 ROLES = {
     "GET /v1/tools": {"agent"},
     "POST /v1/calls": {"agent"},
@@ -162,8 +165,8 @@ def test_groups_that_are_unknown_are_not_none(site, service, issuer):
 
 def test_a_providers_tokens(site, service, issuer):
     with_oidc(site, issuer)
-    metadata = service.get(None, "/.well-known/oauth-protected-resource")
-    assert (metadata["resource"], metadata["authorization_servers"]) == (service.url, [issuer])
+    about = service.get(None, METADATA)
+    assert (about["resource"], about["authorization_servers"]) == (service.url, [issuer])
     bot, lead = issued(issuer, "bot"), issued(issuer, "lead")
     call = {"name": "write_file", "arguments": {"path": "release", "content": ""}}
     for token, status in ((lead, 403), (bot, 200)):
@@ -183,6 +186,34 @@ def test_a_providers_tokens(site, service, issuer):
     ]
     assert [service.send(each, "GET", "/v1/tools").status_code for each in refused] == [401] * 5
     assert service.send(issued(issuer, "nobody"), "GET", "/v1/tools").status_code == 403
+
+
+def test_mcp_is_a_resource_of_its_own(site, service, issuer):
+    oidc = {"issuer": issuer, "audience": AUDIENCE, "roles": {"agent": ["*"]}, "scopes": ["a", "b"]}
+    site.configure(profile="none", serve={"url": AUDIENCE, "oidc": oidc})
+    for path, own in (("/mcp", "/mcp"), ("/mcp/", "/mcp/"), ("/v1/tools", "")):
+        challenge = service.send(None, "GET", path).headers["www-authenticate"]
+        assert challenge == f'Bearer resource_metadata="{AUDIENCE}{METADATA}{own}", scope="a b"'
+        about = service.get(None, METADATA + own)
+        assert (about["resource"], about["scopes_supported"]) == (AUDIENCE + own, ["a", "b"])
+    for audience, paths in {
+        AUDIENCE: ["/mcp", "/v1/tools"],
+        f"{AUDIENCE}/mcp": ["/mcp"],
+        f"{AUDIENCE}/other": [],
+        "https://other.example.com/mcp": [],
+    }.items():
+        token = issued(issuer, "bot", audience)
+        answers = {path: service.send(token, "GET", path) for path in ("/mcp", "/v1/tools")}
+        assert [path for path in answers if answers[path].status_code != 401] == paths
+
+
+def test_the_scopes_and_audiences_that_need_no_config():
+    entra = OidcSettings("https://login.microsoftonline.com/t/v2.0", "1234-abcd", {})
+    assert metadata.challenge(entra, AUDIENCE, "/mcp").endswith('scope="1234-abcd/.default"')
+    # The audience of another service says nothing of what lies beneath this one's origin.
+    other = OidcSettings("https://login.example.com", "https://api.example.com", {})
+    assert "scopes_supported" not in metadata.document(other, AUDIENCE, METADATA)
+    assert metadata.other_audiences(other, AUDIENCE, "/mcp") == []
 
 
 def test_a_call_waits_no_longer_than_its_token_lasts(site, service, issuer):

@@ -61,5 +61,13 @@ def _roles(section: Value) -> dict[Role, tuple[str, ...]]:
     return {Role(role): groups for role, groups in found.items()}
 
 
+def _scope(value: Value) -> str:
+    if not re.fullmatch(r"[!#-\[\]-~]+", scope := value.word()):  # RFC 6749, section 3.3
+        value.expected("one scope, in ASCII with no space, quote or backslash")
+    return scope
+
+
 def _oidc(section: Value) -> OidcSettings:
-    return section.read_as(OidcSettings, issuer=_issuer, roles=_roles)
+    return section.read_as(
+        OidcSettings, issuer=_issuer, roles=_roles, scopes=lambda value: value.each(_scope)
+    )

@@ -1,6 +1,6 @@
 """Who a bearer token stands for, and the dependencies that give a route its caller and gateway."""
 
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Annotated
@@ -41,13 +41,13 @@ class Identities:
 
             self._provider = Provider(oidc)
 
-    async def of(self, secret: str) -> Identity:
+    async def of(self, secret: str, other_audiences: Sequence[str] = ()) -> Identity:
         """Return a token's identity.
 
         Raises TokenError if it is not valid, and GatewayError if it cannot be checked.
         """
         if self._provider and not secret.startswith(tokens.PREFIX):
-            principal, roles = await self._provider.authenticate(secret)
+            principal, roles = await self._provider.authenticate(secret, other_audiences)
             session_id = f"jwt_{tokens.digest(secret)[:24]}"
             return Identity(principal, roles, session_id, f"oidc:{self._provider.issuer}")
         token = await self._gateway.state.query(tokens.find, secret)

@@ -11,12 +11,13 @@ from starlette.responses import HTMLResponse, PlainTextResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from twogate import __version__
-from twogate.entrances.http import calls, review
+from twogate.entrances.http import calls, metadata, review
 from twogate.entrances.http.access import TheGateway, holding
-from twogate.entrances.http.guard import MCP_PATHS, METADATA, Console, Guard, own_url
+from twogate.entrances.http.guard import Console, Guard, own_url
 from twogate.entrances.http.health import Health
 from twogate.entrances.http.limits import LoadLimits
 from twogate.entrances.http.mcp_endpoint import McpEndpoint
+from twogate.entrances.http.metadata import MCP_PATHS, METADATA
 from twogate.entrances.http.responses import Json, refusal
 from twogate.errors import GatewayError
 from twogate.model import JsonObject, Role
@@ -89,11 +90,12 @@ async def metrics(request: Request) -> Response:
 
 
 @_open.get(METADATA)
+@_open.get(f"{METADATA}/mcp")
+@_open.get(f"{METADATA}/mcp/", include_in_schema=False)
 async def resource_metadata(request: Request, gateway: TheGateway) -> Json:
     """Where to get a token (RFC 9728)."""
-    oidc = gateway.settings.serve.oidc
-    about = {"resource": own_url(gateway, request.scope), "bearer_methods_supported": ["header"]}
-    return Json({**about, **({"authorization_servers": [oidc.issuer]} if oidc else {})})
+    oidc, scope = gateway.settings.serve.oidc, request.scope
+    return Json(metadata.document(oidc, own_url(gateway, scope), scope["path"]))
 
 
 @_reference.get("/docs")

@@ -14,6 +14,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from twogate.entrances.http.access import IDENTITY, Identities, Identity
 from twogate.entrances.http.limits import LoadLimits, Refusal
+from twogate.entrances.http.metadata import MCP_PATHS, METADATA_PATHS, challenge, other_audiences
 from twogate.entrances.http.responses import public_message, refusal
 from twogate.errors import GatewayError, TokenError
 from twogate.formats.http import LOOPBACK_NAMES
@@ -27,8 +28,6 @@ IDENTIFY = "twogate.identify"
 """The scope's key for a function that checks the token again, during a long response."""
 REFUSED = "twogate.refused"
 """The scope's key for the refusal to send if the MCP message turns out to be new work."""
-MCP_PATHS = ("/mcp", "/mcp/")
-METADATA = "/.well-known/oauth-protected-resource"
 _REFERENCE = ("/docs", "/openapi.json")
 _PROBES = ("/healthz", "/readyz")
 _LARGEST_FORM = 256 * 1024
@@ -69,7 +68,7 @@ class Guard:
     ) -> None:
         self._console, self._limits, self._largest_follow_up = console, limits, largest_follow_up
         self._app, self._gateway, self._identities = app, gateway, Identities(gateway)
-        self._url = gateway.settings.serve.url
+        self._url, self._oidc = gateway.settings.serve.url, gateway.settings.serve.oidc
         self._hosts = {*LOOPBACK_NAMES, bound_to.lower(), urlsplit(self._url).hostname or bound_to}
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -104,7 +103,7 @@ class Guard:
             # A browser sends no token, so the pages see to their visitors themselves.
             receive = await _buffer_body(receive, _LARGEST_FORM, "a form")
             return await self._console.app(scope, receive, self._paced(scope, send, counts=True))
-        if scope["path"] == METADATA:
+        if scope["path"] in METADATA_PATHS:
             return await self._app(scope, receive, self._paced(scope, send, counts=True))
         is_browser = scope["path"] in _REFERENCE and "authorization" not in headers
         if is_browser and await in_thread(self._console.is_signed_in, scope):
@@ -178,18 +177,20 @@ class Guard:
             if scope["path"] in _REFERENCE:
                 cause += ". In a browser, sign in at /console/ first"
             raise HTTPException(401, cause, self._challenge(scope))
+        origin = own_url(self._gateway, scope) if self._oidc else ""
+        audiences = other_audiences(self._oidc, origin, scope["path"])
         try:
-            return await self._identities.of(secret.strip())
+            return await self._identities.of(secret.strip(), audiences)
         except TokenError as error:
-            challenge = self._challenge(scope, ', error="invalid_token"')
-            raise HTTPException(401, str(error), challenge) from error
+            invalid = self._challenge(scope, ', error="invalid_token"')
+            raise HTTPException(401, str(error), invalid) from error
         except GatewayError as error:
             cause = public_message(error)
             raise HTTPException(503, f"the token cannot be checked: {cause}") from error
 
     def _challenge(self, scope: Scope, more: str = "") -> dict[str, str]:
-        metadata = f"{own_url(self._gateway, scope)}{METADATA}"
-        return {"WWW-Authenticate": f'Bearer resource_metadata="{metadata}"{more}'}
+        origin = own_url(self._gateway, scope)
+        return {"WWW-Authenticate": challenge(self._oidc, origin, scope["path"]) + more}
 
 
 def _is_follow_up(scope: Scope) -> bool:

@@ -4,6 +4,7 @@ import asyncio
 import math
 import re
 import time
+from collections.abc import Sequence
 from typing import Any
 
 import httpx2
@@ -38,7 +39,9 @@ class Provider:
         self._fetched = self._tried = -math.inf
         self._lock = asyncio.Lock()
 
-    async def authenticate(self, token: str) -> tuple[Principal, frozenset[Role]]:
+    async def authenticate(
+        self, token: str, other_audiences: Sequence[str] = ()
+    ) -> tuple[Principal, frozenset[Role]]:
         """Return a JWT's principal and roles, or raise TokenError."""
         settings = self._settings
         try:
@@ -48,7 +51,7 @@ class Provider:
                 key.key,
                 _ALGORITHMS,
                 {"require": ["exp"]},
-                audience=settings.audience,
+                audience=[settings.audience, *other_audiences],
                 issuer=settings.issuer,
                 leeway=_CLOCK_SKEW,
             )
