@@ -18,11 +18,14 @@ from twogate.config.settings import Server
 from twogate.errors import GatewayError, InputError
 from twogate.formats.schema_fields import undeclared
 from twogate.formats.text import nearest, shorten, visible
-from twogate.model import Action, Intent, JsonObject, Tool
+from twogate.model import Action, ActionKind, Intent, JsonObject, Tool
 
 Roles = Mapping[str, Sequence[str]]
+SureActions = tuple[tuple[ActionKind, ...], ...]
+"""The actions that every call of a tool has: for each, the kinds that it may be of."""
 
 _SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+:")
+_FILE_ROLES: dict[str, ActionKind] = {"read": "read", "write": "write", "move": "write"}
 _BLANKS = "".join(map(chr, range(33)))
 _READERS = (
     *("read_file", "read_text_file", "read_media_file", "get_file_info", "search_files"),
@@ -85,6 +88,31 @@ def _typo(
     return MappingTypo((*place, *keys), f"{'.'.join(place)} names {cause}{advice}", close or None)
 
 
+def required_arguments(tool: Tool) -> tuple[str, ...]:
+    """Return the arguments that the top of a tool's schema plainly requires."""
+    schema = tool.definition.get("inputSchema")
+    # The older drafts ignore whatever stands beside a `$ref`.
+    names = schema.get("required") if isinstance(schema, dict) and "$ref" not in schema else None
+    return tuple(name for name in names if isinstance(name, str)) if isinstance(names, list) else ()
+
+
+def sure_actions(tool: Tool, roles: Roles) -> SureActions:
+    """Return the call itself, and a read or a write for each path that it cannot do without."""
+    found: list[tuple[ActionKind]] = [("call",)]
+    for name in required_arguments(tool):
+        if name in roles and "." not in name and _is_always_text(tool, name):
+            found += [(_FILE_ROLES[role],) for role in roles[name] if role in _FILE_ROLES]
+    return tuple(dict.fromkeys(found))
+
+
+def _is_always_text(tool: Tool, name: str) -> bool:
+    fields = tool.definition["inputSchema"].get("properties")
+    field = fields.get(name) if isinstance(fields, dict) else None
+    if not isinstance(field, dict) or "$ref" in field or "nullable" in field:
+        return False
+    return field.get("type") == "string"
+
+
 class MappedArguments:
     """The roles of one server's arguments, from the config or known for server-filesystem."""
 
@@ -101,6 +129,9 @@ class MappedArguments:
         """Return every role that the tool's arguments have."""
         mapped = self._roles.get(tool.definition["name"], {})
         return {role for roles in mapped.values() for role in roles}
+
+    def sure_actions(self, tool: Tool) -> SureActions:
+        return sure_actions(tool, self._roles.get(tool.definition["name"], {}))
 
     def commands(self, tool: Tool) -> set[str]:
         """Return the names of the top-level arguments that hold a command."""

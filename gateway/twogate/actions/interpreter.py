@@ -1,9 +1,9 @@
 """Turns a call with valid arguments into its actions."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import Literal, get_args
 
-from twogate.actions.argument_roles import MappedArguments
+from twogate.actions.argument_roles import MappedArguments, SureActions
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
 from twogate.actions.searches.filters import BUILTIN_SEARCH
@@ -14,10 +14,18 @@ from twogate.config.settings import Settings
 from twogate.errors import InputError
 from twogate.isolation.temporary import TemporarySpace
 from twogate.mcp.methods import READ_RESOURCE
-from twogate.model import Action, Intent, JsonObject, Tool
+from twogate.model import Action, ActionKind, Intent, JsonObject, Tool
 from twogate_audit.event_loop import before_slow_step
 
 Space = Callable[[], TemporarySpace | None]
+_SURE_ACTIONS: dict[str, SureActions] = {
+    "read_file": (("read",),),
+    "search_codebase": (("read",),),
+    "write_file": (("write",),),
+    "edit_file": (("read",), ("write",)),
+    "fetch_url": (("connect",),),
+    "run_shell_command": (tuple(kind for kind in get_args(ActionKind) if kind != "call"),),
+}
 
 
 class Interpreter:
@@ -46,6 +54,12 @@ class Interpreter:
             actions = command_actions(arguments["command"], self._paths, self._paths.workspace)
             return Intent(actions, frozenset({"command"}))
         return Intent(self._builtin(tool.name, arguments, space))
+
+    def sure_actions(self, tool: Tool) -> SureActions:
+        """Return what `intent` gives whatever the arguments are."""
+        if tool.server is None:
+            return _SURE_ACTIONS.get(tool.name, ())
+        return self._servers[tool.server].sure_actions(tool)
 
     def _builtin(self, name: str, arguments: JsonObject, space: Space) -> tuple[Action, ...]:
         if name == "fetch_url":

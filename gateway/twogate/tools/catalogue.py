@@ -4,6 +4,7 @@ The schema gate is loaded at first need, since it is slow to import and an agent
 """
 
 import re
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from twogate.errors import GatewayError, InputError
@@ -18,6 +19,19 @@ if TYPE_CHECKING:
 # ASCII only, so that one tool's name cannot be made to look like another's.
 _NAME = re.compile(r"[A-Za-z0-9_.:/-]{1,128}")
 _MOST_LISTED = 20
+
+
+class UnknownToolError(InputError):
+    """A call names no tool. The message helps with the names in `on_offer`, and with no others."""
+
+    def __init__(self, name: str, on_offer: Sequence[str]) -> None:
+        if close := nearest(name, on_offer):
+            advice = f"did you mean '{close}'?"
+        else:
+            more = len(on_offer) - _MOST_LISTED
+            listed = ", ".join(on_offer[:_MOST_LISTED]) or "none"
+            advice = f"on offer: {listed}" + (f" and {more} more" if more > 0 else "")
+        super().__init__(f"unknown tool '{_shown(name)}' ({advice})")
 
 
 class Catalogue:
@@ -84,7 +98,7 @@ class Catalogue:
     def check(self, name: str, arguments: object) -> Tool:
         """Return the tool, or raise InputError that tells the model what to change."""
         if name not in self._offered:
-            raise InputError(self._why_absent(name))
+            raise self._absence(name)
         tool, schema = self._offered[name]
         try:
             if schema is None:
@@ -104,16 +118,11 @@ class Catalogue:
     def _disable(self, tool: Tool, reason: str) -> None:
         self.disabled.setdefault(_shown(tool.name), visible(reason))
 
-    def _why_absent(self, name: str) -> str:
-        shown = _shown(name)
-        if shown in self.disabled:
-            return f"the tool '{shown}' is disabled and cannot be called: {self.disabled[shown]}"
-        if close := nearest(name, self._offered):
-            return f"unknown tool '{shown}' (did you mean '{close}'?)"
-        names = list(self._offered)
-        listed = ", ".join(names[:_MOST_LISTED]) or "none"
-        more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
-        return f"unknown tool '{shown}' (on offer: {listed}{more})"
+    def _absence(self, name: str) -> InputError:
+        if (shown := _shown(name)) in self.disabled:
+            why = self.disabled[shown]
+            return InputError(f"the tool '{shown}' is disabled and cannot be called: {why}")
+        return UnknownToolError(name, list(self._offered))
 
 
 def schema_of(tool: Tool, strict_arguments: bool) -> "Schema | str":

@@ -7,6 +7,7 @@ from typing import Literal
 
 from twogate.errors import GatewayError
 from twogate.model import Action, JsonObject, Verdict
+from twogate.permission.policy.policy_set import PolicySet
 from twogate.permission.policy.query import query_input
 from twogate.telemetry.monitors import timed
 
@@ -60,6 +61,10 @@ class Policy(ABC):
     @abstractmethod
     async def probe(self) -> None:
         """Raise GatewayError or ConfigError if the engine could not decide now."""
+
+    @abstractmethod
+    async def policy_set(self) -> PolicySet | None:
+        """Return the rules themselves, or None if the engine has not yet said which they are."""
 
     def sources_of(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
         """Return the files and options behind one of this policy's verdicts."""

@@ -83,11 +83,25 @@ class CentralPolicy(Policy):
     def __init__(self, settings: OpaSettings, time_limit: float, local: JsonObject) -> None:
         self._client, self._local = Client(settings, time_limit), local
         self._bundles: dict[str, _Bundle] = {}
+        self._parsed: tuple[str, PolicySet | None] = ("", None)
         self.engine = "opa"
         self.digest, self.files, self.options = "", {}, {}
 
     async def probe(self) -> None:
         await self._consult({})
+
+    async def policy_set(self) -> PolicySet | None:
+        """While OPA is away, this is the last bundle that it held."""
+        with suppress(GatewayError):
+            await self.probe()
+        if (digest := self.digest) != self._parsed[0]:
+            try:
+                chosen = await PolicySet.from_files(self.files, self.options, for_opa=True)
+            except (ConfigError, GatewayError) as error:
+                log.error(f"every tool is listed, since the bundle cannot be read here: {error}")
+                chosen = None
+            self._parsed = digest, chosen
+        return self._parsed[1]
 
     def sources_of(self, digest: str) -> tuple[Mapping[str, str], JsonObject]:
         if digest not in self._bundles:

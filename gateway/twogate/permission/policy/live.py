@@ -153,6 +153,10 @@ class _EmbeddedPolicy(Policy):
     def __init__(self, chosen: PolicySet, engine: EmbeddedEngine) -> None:
         self.engine, self._engine, self._query = "embedded", engine, chosen.query
         self.digest, self.files, self.options = chosen.digest, chosen.files, chosen.options
+        self._chosen = chosen
+
+    async def policy_set(self) -> PolicySet:
+        return self._chosen
 
     async def _decide(self, actions: Sequence[Action], document: JsonObject) -> Verdict:
         answers = await self._engine.evaluate(ENTRY, document)

@@ -41,7 +41,7 @@ class PushedPolicy(Policy):
     """A policy that is pushed to OPA, and pushed again if it changes there."""
 
     def __init__(self, chosen: PolicySet, settings: OpaSettings, time_limit: float) -> None:
-        self.engine, self._query = "opa", chosen.query
+        self.engine, self._query, self._chosen = "opa", chosen.query, chosen
         self.digest, self.files, self.options = chosen.digest, chosen.files, chosen.options
         self._program = NamespacedPolicy(chosen.program, chosen.data)
         self._client = Client(settings, time_limit)
@@ -69,6 +69,9 @@ class PushedPolicy(Policy):
     async def probe(self) -> None:
         """Check OPA with a new ticket, so that no call has to wait for the check."""
         self._ticket = await self._verified_ticket(anyio.current_time() + _PUSH_TIME)
+
+    async def policy_set(self) -> PolicySet:
+        return self._chosen
 
     async def aclose(self) -> None:
         await self._client.aclose()

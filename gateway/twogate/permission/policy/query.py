@@ -10,7 +10,17 @@ from typing import Any, Self
 from twogate.config.settings import Profile
 from twogate.errors import GatewayError
 from twogate.formats.text import shorten
-from twogate.model import NO_ACCESS, Action, Decision, JsonObject, Rule, Ruling, Tool, ToolCall
+from twogate.model import (
+    NO_ACCESS,
+    Action,
+    Decision,
+    JsonObject,
+    Principal,
+    Rule,
+    Ruling,
+    Tool,
+    ToolCall,
+)
 from twogate.permission.policy.packages import PACKS, default_id
 from twogate.permission.rego.syntax import Definition, Ref, Source, bracketed, dotted, within
 
@@ -148,22 +158,33 @@ def policy_input(
     call: ToolCall, tool: Tool, profile: Profile, *, inert: bool = False
 ) -> JsonObject:
     """Return the policy's `input`, less its actions, for a call in a session with no history."""
-    caller, annotations = call.caller, tool.definition.get("annotations")
+    caller = call.caller
     return {
-        "tool": {
-            "name": tool.name,
-            "server": tool.server,
-            "annotations": annotations if isinstance(annotations, dict) else {},
-            "inert": inert,
-        },
+        "tool": tool_facts(tool, inert=inert),
         "args": call.arguments,
-        "principal": {"id": caller.principal.id, "groups": list(caller.principal.groups)},
+        "principal": principal_facts(caller.principal),
         "agent": caller.agent,
         "context": call.context,
         "session": {"id": caller.session_id, "calls": 0, "labels": [], "history": []},
         "isolation": isolation_facts(profile),
         "time": time_fact(datetime.now(UTC)),
     }
+
+
+def tool_facts(tool: Tool, *, inert: bool = False) -> JsonObject:
+    """Return `input.tool`."""
+    annotations = tool.definition.get("annotations")
+    return {
+        "name": tool.name,
+        "server": tool.server,
+        "annotations": annotations if isinstance(annotations, dict) else {},
+        "inert": inert,
+    }
+
+
+def principal_facts(principal: Principal) -> JsonObject:
+    """Return `input.principal`."""
+    return {"id": principal.id, "groups": list(principal.groups)}
 
 
 def time_fact(moment: datetime) -> str:

@@ -182,7 +182,7 @@ def _checked(function: Callable[..., Any], types: tuple[Any, ...], *arguments: A
     return function(*arguments)
 
 
-_EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
+EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
     "array.flatten": (_flatten, (list,)),
     "crypto.hmac.equal": (str.__eq__, (str, str)),
     "glob.match": (patterns.glob_match, (str, list | None, str)),
@@ -227,5 +227,5 @@ _EXTENSIONS: dict[str, tuple[Callable[..., Any], tuple[Any, ...]]] = {
 
 
 def install(engine: Any) -> None:
-    for name, (function, types) in _EXTENSIONS.items():
+    for name, (function, types) in EXTENSIONS.items():
         engine.add_extension(name, len(types), partial(_checked, function, types))

@@ -80,14 +80,14 @@ def _leading_conditions(definition: Definition, names: Names) -> Iterator[_Condi
     query = definition.node["bodies"][0]["query"]
     declared = declared_in(definition.module, query)
     for statement in query["stmts"]:
-        found = None if statement.get("with_mods") else _comparison(statement["literal"])
+        found = None if statement.get("with_mods") else comparison(statement["literal"])
         field = found and names.resolve(definition.module, found[0], declared)
         if not (found and field) or field[0] != "input" or None in field:
             return
         yield _Condition(field, found[1])
 
 
-def _comparison(literal: Node) -> tuple[Node, tuple[str, ...]] | None:
+def comparison(literal: Node) -> tuple[Node, tuple[str, ...]] | None:
     """Return the reference and the strings of `ref == "a"`, `"a" == ref` or `ref in {"a", "b"}`."""
     if "Expr" not in literal:
         return None
