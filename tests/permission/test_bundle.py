@@ -88,6 +88,7 @@ async def test_a_new_bundle_decides_as_soon_as_opa_has_it(project, tmp_path, own
     policy = await live.current()
     with pytest.raises(GatewayError, match="cannot be reached"):
         await policy.decide({}, ACTIONS)
+    assert await policy.policy_set() is None
     polling = {"min_delay_seconds": 1, "max_delay_seconds": 1}
     config = {"services": {"s": {"url": server.url}}}
     config["bundles"] = {"any": {"resource": "b", "polling": polling}}
@@ -101,6 +102,7 @@ async def test_a_new_bundle_decides_as_soon_as_opa_has_it(project, tmp_path, own
         digests[word] = await bundle(project, file, word)
         server.pages["b"] = file.read_bytes()
         eventually(lambda: word in str(own_opa.request("GET", "/v1/data/words")))  # noqa: B023
+        assert (await policy.policy_set()).digest == digests[word]
         verdict = await (await live.current()).decide({}, ACTIONS[:1])
         assert (verdict.rules[0].reason, verdict.revision) == (word, word)
         assert verdict.policy_digest == digests[word]

@@ -28,6 +28,7 @@ patterns: ["hr_*"]
 """
 REFUND = 'input.tool.name == "refund"'
 FINANCE = '"finance" in input.principal.groups'
+EACH = "some g in input.principal.groups"
 LIB = """package lib
 member(group) if group in input.principal.groups
 barred contains "not for you" if { input.tool.server == "hr"; not member("hr") }
@@ -43,11 +44,12 @@ DENYING = {
     "deny if not input.tool.annotations.readOnlyHint": CHANGING,
     'deny if object.get(input, ["tool", "annotations", "readOnlyHint"], false) == false': CHANGING,
     'deny if startswith(lower(input.tool.name), "hr_")': "hr_fire",
+    'deny if startswith(input.tool.name, "hr_")': "hr_fire",
     "deny if regex.match(`^(hr_|ref)`, input.tool.name)": CHANGING,
     "deny if { some glob_ in data.patterns; glob.match(glob_, [], input.tool.name) }": "hr_fire",
     'deny if sprintf("%s/%s", [input.tool.server, input.tool.name]) == "shop/refund"': "refund",
     'deny if [input.tool.server, input.tool.name] in {["shop", "refund"]}': "refund",
-    f'import input.tool\ndeny if {{ name := tool.name; name == "refund"; not {FINANCE} }}': "refund",
+    f'import input.tool\ndeny if {{ it := tool.name; it == "refund"; not {FINANCE} }}': "refund",
     f"default staff := false\nstaff if {FINANCE}\ndeny if {{ {REFUND}; staff == false }}": "refund",
     f'has(user, g) if g in user.groups\ndeny if {{ {REFUND}; not has(input.principal, "x") }}': (
         "refund"
@@ -57,20 +59,16 @@ DENYING = {
     "deny if data.lib.barred != set()": "hr_fire",
     "mine contains tool if { some g in input.principal.groups; some tool in data.tools[g] }\n"
     "deny if not mine[input.tool.name]": CHANGING,
-    "deny if count([g | some g in input.principal.groups; input.tool.name in data.tools[g]]) == 0": (
-        CHANGING
-    ),
+    f"deny if count([g | {EACH}; input.tool.name in data.tools[g]]) == 0": (CHANGING),
     f'deny if {{ {REFUND}; count({{g | some g in input.principal.groups}} & {{"a"}}) == 0 }}': (
         "refund"
     ),
     f'deny if {{ {REFUND}; every g in input.principal.groups {{ g != "finance" }} }}': "refund",
-    "deny if max([data.levels[g] | some g in input.principal.groups]) < data.needs[input.tool.name]": (
-        CHANGING
-    ),
+    f"deny if max([data.levels[g] | {EACH}]) < data.needs[input.tool.name]": (CHANGING),
     f'role := "admin" if {FINANCE} else := "guest"\ndeny if {{ {REFUND}; role == "guest" }}': (
         "refund"
     ),
-    'only["hr"] := "hr"\nonly["ops"] := "ops"\ndeny if not data.lib.member(only[input.tool.server])': (
+    'only["hr"] := "hr"\nonly["x"] := 1\ndeny if not data.lib.member(only[input.tool.server])': (
         "hr_fire"
     ),
     f"bad if input.args.ok\nbad if {REFUND}\ndeny if bad": "refund",
@@ -103,10 +101,10 @@ DENYING = {
 ALLOWING = {
     "": ALL,
     f"allow if {FINANCE}": ALL,
+    'allow if startswith(input.tool.name, "look")': CHANGING,
+    'allow if startswith(input.tool.name, "x", false)': "",
     f'allow if {{ {FINANCE}; input.args.ok }}\nallow if input.tool.name == "look"': CHANGING,
-    "allow if { input.args.ok; some g in input.principal.groups; input.tool.name in data.tools[g] }": (
-        CHANGING
-    ),
+    f"allow if {{ input.args.ok; {EACH}; input.tool.name in data.tools[g] }}": (CHANGING),
     f'ask contains "sure?" if {{ {REFUND}; input.args.amount > 5 }}': "look hr_fire",
     f"amount := input.args.amount if {REFUND}\nallow if amount < 5": "look hr_fire",
     f"default allow := false\nallow if {{ {REFUND}; input.context.ticket }}": "look hr_fire",
@@ -184,8 +182,9 @@ async def test_the_work_grows_with_tools_plus_rules_and_has_a_limit(load, monkey
         f'allow if {{ startswith(input.tool.name, "t"); input.principal.id == "{n}" }}'
         for n in range(50)
     ]
+    rules += [f'allow if startswith(input.tool.name, "u{n}")' for n in range(50)]
     policy = await load("\n".join(rules), default="deny")
-    monkeypatch.setattr(denials, "MOST_TERMS", 2000)
+    monkeypatch.setattr(denials, "MOST_TERMS", 5000)
     assert (await left_out(policy, tools)).keys() == {f"t{n}" for n in range(50, 100)}
     monkeypatch.setattr(denials, "MOST_TERMS", 100)
     assert await left_out(policy, tools) == {}

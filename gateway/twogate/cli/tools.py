@@ -14,7 +14,7 @@ from twogate.config.load import load_settings
 from twogate.config.settings import Settings
 from twogate.errors import UsageError
 from twogate.formats.text import shorten
-from twogate.model import JsonObject, Tool
+from twogate.model import JsonObject, Principal, Tool
 from twogate.state import State, pins
 from twogate.tools.pins import scope_of
 from twogate.views.text import readable_json
@@ -23,10 +23,25 @@ app = typer.Typer()
 
 
 @app.command("list")
-def list_tools(as_json: JsonOption = False, config: ConfigOption = None) -> None:
+def list_tools(
+    principal: Annotated[
+        str | None,
+        typer.Option("--principal", metavar="NAME", help="List them for this caller, not for you."),
+    ] = None,
+    group: Annotated[
+        list[str] | None,
+        typer.Option("--group", metavar="NAME", help="Suppose these groups in place of your own."),
+    ] = None,
+    show_all: Annotated[
+        bool, typer.Option("--all", help="Also show the tools that are always denied, and why.")
+    ] = False,
+    as_json: JsonOption = False,
+    config: ConfigOption = None,
+) -> None:
     """Start the servers, and list the tools as the model sees them."""
-    settings = load_settings(config)
-    tools = asyncio.run(_offered_tools(settings))
+    settings, who = load_settings(config), Principal(principal) if principal else local_principal()
+    who = Principal(who.id, tuple(group or who.groups))
+    tools, denied = asyncio.run(_offered_tools(settings, who))
     names = {pin["tool"] for pin in _changed(settings).values()}
     rows = [
         {
@@ -34,17 +49,23 @@ def list_tools(as_json: JsonOption = False, config: ConfigOption = None) -> None
             "server": tool.server,
             "status": "changed" if tool.name in names else "pinned" if tool.server else "built-in",
             "description": str(tool.definition.get("description", "")),
+            **({"denied_by": denied.get(tool.name)} if show_all else {}),
         }
         for tool in tools
+        if show_all or tool.name not in denied
     ]
     if as_json:
         output.print_json(*rows)
         return
-    cells = ([r["name"], r["server"] or "-", r["status"], r["description"]] for r in rows)
+    columns = {"Tool": "name", "Server": "server", "Status": "status"}
+    columns |= ({"Denied by": "denied_by"} if show_all else {}) | {"Description": "description"}
+    cells = (["-" if row[key] is None else row[key] for key in columns.values()] for row in rows)
     output.print_table(
-        ("Tool", "Server", "Status", "Description"),
+        tuple(columns),
         ([shorten(" ".join(str(cell).split()), 100) for cell in row] for row in cells),
     )
+    if denied and not show_all:
+        output.say(f"Left out, because the policy always denies them: {len(denied)}. See --all.")
     if names:
         output.say("Calls to a changed tool ask, until `twogate tools accept`.")
 
@@ -61,7 +82,7 @@ def accept(
     settings = load_settings(config)
     # What a running gateway saw comes first: a server that is started again may not show it.
     if not (changed := _changed(settings)):
-        asyncio.run(_offered_tools(settings))
+        asyncio.run(_offered_tools(settings, local_principal()))
         changed = _changed(settings)
     for name in set(names or ()) - {pin["tool"] for pin in changed.values()}:
         raise UsageError(f"no tool named {name!r} has changed; see `twogate tools list`")
@@ -81,11 +102,11 @@ def accept(
     raise typer.Exit(int(left))
 
 
-async def _offered_tools(settings: Settings) -> list[Tool]:
+async def _offered_tools(settings: Settings, who: Principal) -> tuple[list[Tool], dict[str, str]]:
     from twogate.pipeline.gateway import Gateway  # slow, and `accept` seldom needs it
 
     async with Gateway.open(settings) as gateway:
-        return await gateway.tools.pinned()
+        return await gateway.tools.pinned(), await gateway.tools.denied(who)
 
 
 def _changed(settings: Settings) -> dict[str, JsonObject]:

@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from twogate.actions.argument_roles import MappedArguments, argument_typos
+from twogate.actions.argument_roles import MappedArguments, argument_typos, sure_actions
 from twogate.actions.files import Paths
 from twogate.config.settings import Limits, Server
 from twogate.entrances import model_apis
@@ -26,6 +26,7 @@ from twogate.model import (
     Isolation,
     JsonObject,
     Outcome,
+    Principal,
     Result,
     Status,
     Tool,
@@ -44,6 +45,7 @@ Ending = Literal["ok", "tool_error", "unresolved"]
 
 NOT_ADMITTED = "no call with this id was admitted in this session of yours"
 NO_SESSION = "no session that you may see has this id"
+_MOST_OWN_TOOLS = 10_000
 _OUTCOME_EXPECTED = 3600.0
 """Seconds after which an admitted call with no outcome shows as unresolved."""
 
@@ -57,6 +59,32 @@ class Report(BaseModel):
     session_id: str | None = Field(None, min_length=1, max_length=MAX_NAME)
     status: Ending
     output: str = ""
+
+
+class OwnDefinition(BaseModel):
+    """A tool that the caller runs itself, in the keys of an admission."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    name: str = Field(min_length=1, max_length=MAX_NAME)
+    input_schema: dict[str, Any] = {}
+    argument_roles: dict[str, ArgumentRole | list[ArgumentRole]] = {}
+
+
+class OwnDefinitions(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    tools: list[OwnDefinition] = Field(max_length=_MOST_OWN_TOOLS)
+
+
+async def denied(gateway: Gateway, own: OwnDefinitions, principal: Principal) -> dict[str, str]:
+    """Return a rule's id for each of these tools that the policy always denies, by name."""
+    described = []
+    for each in own.tools:
+        tool = Tool(each.name, {"name": each.name, "inputSchema": each.input_schema})
+        roles = {name: _roles(name, given) for name, given in each.argument_roles.items() if given}
+        described.append((tool, sure_actions(tool, roles)))
+    return await gateway.tools.denied_of_own(principal, described)
 
 
 async def call(

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Protocol, TypeVar
 
-from twogate.entrances.requests import Report
+from twogate.entrances.requests import OwnDefinitions, Report
 from twogate.errors import GatewayError, UsageError
 from twogate.model import JsonObject
 
@@ -26,6 +26,7 @@ class Link(Protocol):
     """A gateway, as the agent's routes of the HTTP service. Tools and replies are in MCP's form."""
 
     async def tools(self, session_id: str) -> list[JsonObject]: ...
+    async def denied(self, own: OwnDefinitions) -> dict[str, str]: ...
     async def call(self, body: bytes, session_id: str, wait: float | None) -> JsonObject: ...
     async def admit(self, body: bytes, session_id: str, wait: float | None) -> JsonObject: ...
     async def finish(self, report: Report) -> JsonObject: ...

@@ -22,7 +22,7 @@ from pydantic.fields import FieldInfo
 from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
-from twogate.entrances.requests import as_server
+from twogate.entrances.requests import OwnDefinition, as_server
 from twogate.errors import InputError, UsageError
 from twogate.model import JsonObject, Tool
 from twogate.tools.schema.gate import Schema, SchemaError
@@ -80,7 +80,10 @@ class Function:
             Schema(self.schema)
             about = {"description": self.description, "inputSchema": self.schema}
             self.tool = Tool(self.name, {"name": self.name, **about})
-            as_server(self.tool, self.roles, "/")
+            roles = as_server(self.tool, self.roles, "/").arguments[self.name]
+            self.definition = OwnDefinition.model_validate(
+                {"name": self.name, "input_schema": self.schema, "argument_roles": roles}
+            )
         except (InputError, SchemaError, PydanticUserError, NameError, ValueError) as error:
             raise UsageError(f"{self.name or function} cannot be a tool: {error}") from error
 

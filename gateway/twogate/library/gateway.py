@@ -14,7 +14,7 @@ from typing import Any, Self, TypeVar, cast, get_args, overload
 from twogate.entrances import model_apis
 from twogate.entrances.call_shapes import MAX_NAME, new_session_id
 from twogate.entrances.model_apis import Api
-from twogate.entrances.requests import ArgumentRole
+from twogate.entrances.requests import ArgumentRole, OwnDefinitions
 from twogate.errors import UsageError
 from twogate.library import local, remote
 from twogate.library.connection import Link, LinkThread, wait_for
@@ -88,7 +88,10 @@ class Gateway:
         *,
         session_id: str | None = None,
     ) -> list[dict[str, Any]]:
-        """The configured tools and the decorated functions, as `tools` for that model API."""
+        """The configured tools and the decorated functions, as `tools` for that model API.
+
+        One that the policy denies you whatever its arguments is left out.
+        """
         return wait_for(self._tools(format, session_id))
 
     async def atools(
@@ -273,11 +276,14 @@ class Gateway:
             raise UsageError(f"the format {api!r} is not one of {', '.join(get_args(Api))}")
         session = self._session_or_default(session_id)
         own = {name: function.tool for name, function in self._functions.items()}
+        described = OwnDefinitions(tools=[each.definition for each in self._functions.values()])
 
         async def listed(link: Link) -> list[JsonObject]:
             theirs = (Tool(each["name"], each) for each in await link.tools(session))
             tools = {tool.name: tool for tool in theirs} | own
-            return copy.deepcopy(model_apis.tool_list(api, tools.values()))
+            denied = await link.denied(described) if own else {}
+            shown = [tool for name, tool in tools.items() if name not in denied]
+            return copy.deepcopy(model_apis.tool_list(api, shown))
 
         return self._thread.submit(listed)
 

@@ -67,6 +67,9 @@ class _Local:
         offered = await self._gateway.tools.offer(self._caller(session_id))
         return model_apis.tool_list("mcp", offered)
 
+    async def denied(self, own: requests.OwnDefinitions) -> dict[str, str]:
+        return await requests.denied(self._gateway, own, self._principal)
+
     async def call(self, body: bytes, session_id: str, wait: float | None) -> JsonObject:
         return await requests.call(self._gateway, body, self._caller(session_id), "mcp", wait)
 

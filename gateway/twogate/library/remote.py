@@ -11,7 +11,7 @@ from urllib.parse import quote
 import httpx2
 
 from twogate import __version__
-from twogate.entrances.requests import Report
+from twogate.entrances.requests import OwnDefinitions, Report
 from twogate.errors import GatewayError, InputError, UsageError
 from twogate.formats import http
 from twogate.formats.text import shorten, visible
@@ -59,6 +59,10 @@ class _Remote:
     async def tools(self, session_id: str) -> list[JsonObject]:
         answer = await self._send("tools", "tools", None, session_id=session_id)
         return list(answer["tools"])
+
+    async def denied(self, own: OwnDefinitions) -> dict[str, str]:
+        answer = await self._send("tools/denied", "denied", own.model_dump_json().encode())
+        return dict(answer["denied"])
 
     async def call(self, body: bytes, session_id: str, wait: float | None) -> JsonObject:
         return await self._send("calls", "reply", body, session_id=session_id, wait=wait)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Self
 
+from twogate.actions.argument_roles import SureActions
 from twogate.approvals.answers import Approvals
 from twogate.config.folders import note_written
 from twogate.config.openings import access_of
@@ -20,7 +21,7 @@ from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
 from twogate.masking import masked
 from twogate.mcp.peers import Client, Peer, masked_answer
-from twogate.model import Caller, JsonObject, Outcome, Result, Tool, ToolCall
+from twogate.model import Caller, JsonObject, Outcome, Principal, Result, Tool, ToolCall
 from twogate.permission.policy.live import LivePolicy
 from twogate.pipeline.own_tool import OwnTool
 from twogate.pipeline.steps import Pipeline, Request
@@ -185,7 +186,7 @@ class OfferedTools:
 
     def __init__(self, pipeline: Pipeline) -> None:
         self._toolbox, self._pins, self._tasks = pipeline.toolbox, pipeline.pins, pipeline.tasks
-        self._recorder = pipeline.recorder
+        self._recorder, self._lists = pipeline.recorder, pipeline.lists
 
     @property
     def known(self) -> list[Tool]:
@@ -194,17 +195,33 @@ class OfferedTools:
 
     async def pinned(self) -> list[Tool]:
         """Every tool as a model may see it: with its pinned definition, and without secrets."""
-        tools, state = await self._toolbox.on_offer(), await self._recorder.open()
+        return await self._pinned(await self._toolbox.on_offer())
+
+    async def _pinned(self, tools: list[Tool]) -> list[Tool]:
+        state = await self._recorder.open()
         await self._pins.note(state, tools)
         pinned = await state.read(lambda: [self._pins.pinned(state, tool) for tool in tools])
         return [replace(tool, definition=masked(tool.definition)) for tool in pinned]
 
     async def offer(self, caller: Caller) -> list[Tool]:
-        """As `pinned`, and the log records what this caller was shown."""
-        tools = await self.pinned()
+        """As `pinned`, less what the policy always denies this caller. The log records both."""
+        current = await self._toolbox.on_offer()  # a call is judged on these, not on their pins
+        denied = await self._lists.left_out(caller.principal, current)
+        tools = [tool for tool in await self._pinned(current) if tool.name not in denied]
         offered = [{"name": t.name, "server": t.server, "definition": t.definition} for t in tools]
-        await self._recorder.event("tools_offered", caller, {"tools": offered})
+        left_out = {"denied": denied} if denied else {}
+        await self._recorder.event("tools_offered", caller, {"tools": offered, **left_out})
         return tools
+
+    async def denied(self, principal: Principal) -> dict[str, str]:
+        """The id of a rule for each known tool that the policy always denies, by name."""
+        return await self._lists.denied(principal, self.known)
+
+    async def denied_of_own(
+        self, principal: Principal, tools: Sequence[tuple[Tool, SureActions]]
+    ) -> dict[str, str]:
+        """As `denied`, for tools that the caller runs itself."""
+        return await self._lists.denied_of_own(principal, tools)
 
     async def relay(
         self, caller: Caller, method: str, params: JsonObject, peer: Peer | None
@@ -217,11 +234,13 @@ class OfferedTools:
         return self._toolbox.relay.capabilities()
 
     def attach(self, client: Client) -> None:
-        """Tell this MCP client from now on when a server's lists change."""
+        """Tell this MCP client from now on when a server or the policy changes its lists."""
         self._toolbox.attach(client)
+        self._lists.clients.attached.add(client)
 
     async def detach(self, client: Client) -> None:
         """Forget a client that has gone, and close the sessions with servers that were its own."""
+        self._lists.clients.attached.discard(client)
         await self._tasks.run(self._toolbox.detach(client))
 
 

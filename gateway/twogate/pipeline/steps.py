@@ -81,6 +81,7 @@ from twogate.pipeline.own_tool import OwnTool
 from twogate.pipeline.recorder import Recorder
 from twogate.pipeline.resends import Resends
 from twogate.pipeline.tasks import Tasks
+from twogate.pipeline.tool_lists import ToolLists
 from twogate.pipeline.widening import Widening
 from twogate.sessions.handlers.runner import Handlers
 from twogate.sessions.labels import Labeller
@@ -93,7 +94,7 @@ from twogate.state.offers import OpenOffers
 from twogate.state.tallies import key_of
 from twogate.threads import at_once_or_in_thread, cancel_later, in_thread, without_cancelling
 from twogate.tools.builtin.runner import Run
-from twogate.tools.catalogue import check_against_own_schema
+from twogate.tools.catalogue import UnknownToolError, check_against_own_schema
 from twogate.tools.pins import Pins, change_ruling
 from twogate.tools.toolbox import Toolbox
 
@@ -138,6 +139,7 @@ class Pipeline:
         self.waiting, self.tasks = Waiting(settings.approvals, settings.serve.url), Tasks()
         self._paths = Paths(str(settings.workspace), isolator.secrets)
         self._interpreter = Interpreter(settings, self._paths)
+        self.lists = ToolLists(settings, policy, self._interpreter)
         self._permission = PermissionGate(settings, isolator.protected, self._paths)
         self._needs, self._resends = Needs(settings, isolator), Resends(isolator, self._paths)
         self._widening = Widening(isolator, self._paths, self._needs, self._resends, recorder)
@@ -303,7 +305,11 @@ class Pipeline:
         if call.malformed:
             raise InputError(call.malformed)
         if not isinstance(stand_in, OwnTool):
-            return stand_in or await self.toolbox.check(call, peer)
+            try:
+                return stand_in or await self.toolbox.check(call, peer)
+            except UnknownToolError:  # whose advice may name a tool that this caller is not shown
+                names = await self.lists.names(call.caller.principal, self.toolbox.tools)
+                raise UnknownToolError(call.tool, names) from None
         await at_once_or_in_thread(check_against_own_schema, stand_in.tool, call.arguments)
         return stand_in.tool
 
@@ -566,6 +572,7 @@ class Pipeline:
         return judged.waived or judged.verdict.decision is Decision.ALLOW
 
     async def aclose(self) -> None:
+        await self.lists.aclose()
         await self.tasks.aclose()
         try:
             await asyncio.gather(self.toolbox.aclose(), self.waiting.aclose())

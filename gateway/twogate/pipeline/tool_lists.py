@@ -39,11 +39,16 @@ class ToolLists:
         self._watcher: asyncio.Task[None] | None = None
 
     async def denied(self, principal: Principal, tools: Sequence[Tool]) -> dict[str, str]:
-        """Return the id of a rule for each of the gateway's tools that is always denied, by name."""
+        """Return a rule's id for each of the gateway's tools that is always denied, by name."""
         return (await self._list(principal, tools)).denied
 
+    async def names(self, principal: Principal, tools: Sequence[Tool]) -> list[str]:
+        """Return the names on a principal's list."""
+        denied = await self.denied(principal, tools)
+        return [tool.name for tool in tools if tool.name not in denied]
+
     async def left_out(self, principal: Principal, tools: Sequence[Tool]) -> dict[str, str]:
-        """As `denied`, for a list that is being sent. Clients are told if a new policy alters it."""
+        """As `denied`, for a list that is being sent. Clients hear if a new policy alters it."""
         listed, earlier = await self._list(principal, tools), self._listed.get(principal)
         if self.clients.attached:
             # One from an earlier policy stays, for the watcher to tell that principal's clients.

@@ -20,6 +20,7 @@ METADATA = "/.well-known/oauth-protected-resource"
 OPEN = {"/healthz", "/readyz", METADATA, f"{METADATA}/mcp"}
 ROLES = {
     "GET /v1/tools": {"agent"},
+    "POST /v1/tools/denied": {"agent"},
     "POST /v1/calls": {"agent"},
     "POST /v1/admissions": {"agent"},
     "POST /v1/outcomes": {"agent"},

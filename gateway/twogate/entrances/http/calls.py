@@ -11,7 +11,7 @@ from twogate.entrances.call_shapes import MAX_NAME
 from twogate.entrances.http.access import Agent, Identity, TheGateway, holding
 from twogate.entrances.http.responses import Json
 from twogate.entrances.model_apis import Api
-from twogate.entrances.requests import Report
+from twogate.entrances.requests import OwnDefinitions, Report
 from twogate.errors import InputError, UsageError
 from twogate.formats.strict_json import refuse_duplicate_keys
 from twogate.model import Caller, JsonObject, Role
@@ -55,8 +55,14 @@ TheCaller = Annotated[Caller, Depends(_caller)]
 async def list_tools(
     gateway: TheGateway, caller: TheCaller, api: Annotated[Api, Query(alias="format")] = "mcp"
 ) -> Json:
-    """The tools on offer, as `tools` in a request to that API."""
+    """The tools on offer to you, as `tools` in a request to that API."""
     return Json({"tools": model_apis.tool_list(api, await gateway.tools.offer(caller))})
+
+
+@router.post("/tools/denied")
+async def denied_tools(own: OwnDefinitions, gateway: TheGateway, who: Agent) -> Json:
+    """Of the tools that you run yourself, those that the policy denies you whatever the call."""
+    return Json({"denied": await requests.denied(gateway, own, who.principal)})
 
 
 @router.post("/calls", openapi_extra=_CALL)

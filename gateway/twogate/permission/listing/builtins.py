@@ -24,7 +24,7 @@ from twogate.permission.listing.values import (
     truth,
 )
 
-_LISTS = tuple | frozenset
+_LISTS: Value = tuple | frozenset
 _DIRECTIVE = re.compile("%[sv]")
 
 

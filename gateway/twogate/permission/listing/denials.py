@@ -32,7 +32,7 @@ from twogate.permission.policy.query import isolation_facts, principal_facts, to
 from twogate.permission.rego.syntax import within
 
 DEFAULT = "policy.default"
-MOST_TERMS = 2_000_000
+MOST_TERMS = 1_000_000
 """How many terms may be evaluated for one principal's list."""
 _KEPT_LISTS = 256
 

@@ -126,7 +126,7 @@ class Evaluation:
             return MAYBE
         definitions = self.rules.definitions[path]
         if self._shared:
-            definitions = self._shared._index(path).get(self._input.by_key["tool"])
+            definitions = self._shared.index(path).get(self._input.by_key["tool"])
         if shape is object:
             return self._complete(path, definitions, ())
         members = (member for each in definitions for member in self._members(each, ()))
@@ -139,11 +139,12 @@ class Evaluation:
         ordered = chain((one for one in definitions if not one.default), self.rules.defaults[path])
         return one_of(member[1:] for one in ordered for member in self._members(one, arguments))
 
-    def _index(self, path: Ref) -> Index:
+    def index(self, path: Ref) -> Index:
         """Return the definitions that may hold for some tool."""
         if path not in self._indexes:
             others = (one for one in self.rules.definitions[path] if not one.default)
-            self._indexes[path] = Index(one for one in others if any(self._members(one, ())))
+            possible = (one for one in others if any(self._members(one, ())))
+            self._indexes[path] = Index(possible, self.rules.names)
         return self._indexes[path]
 
     def _members(self, definition: Definition, arguments: Sequence[Value]) -> Iterator[Member]:
@@ -321,7 +322,11 @@ class _Reader:
             yield self._comprehension(kind, fields, scope), scope, True
         elif kind == "Call":
             yield from self._call(node, scope)
-        elif kind == "Membership" and not fields["key"]:
+        else:
+            yield from self._operation(kind, fields, scope)
+
+    def _operation(self, kind: str, fields: Node, scope: Scope) -> Values:
+        if kind == "Membership" and not fields["key"]:
             for values, inner, sure in self._terms([fields["collection"], fields["value"]], scope):
                 yield truth(contains(*values)), inner, sure
         elif kind == "BoolExpr":

@@ -1,7 +1,7 @@
 """A policy's rules and data, arranged for looking up. None of this depends on the input."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from twogate.model import JsonObject
 from twogate.permission.engines.regorus.rule_index import comparison
@@ -17,7 +17,10 @@ from twogate.permission.rego.syntax import (
     variables,
 )
 
-_INDEXED = (("input", "tool", "name"), ("input", "tool", "server"))
+_NAME: Ref = ("input", "tool", "name")
+_SERVER: Ref = ("input", "tool", "server")
+_PREFIX: Ref = (*_NAME, "startswith()")
+"""Stands for the start of the tool's name."""
 _SHAPES: dict[tuple[str, Ref], type] = {
     ("value", ()): object,
     ("set", ()): frozenset,
@@ -50,7 +53,7 @@ class Rules:
         self._variables: dict[int, set[str]] = {}
 
     def _shape(self, path: Ref) -> type | None:
-        """Return `frozenset` or `Object` for a rule that builds one, and `object` for a single value.
+        """Return `frozenset` or `Object` for a rule that builds one, and `object` for one value.
 
         None is for a function, and for a rule whose heads lead to several depths.
         """
@@ -81,23 +84,31 @@ class Rules:
 class Index:
     """Definitions by the tools or servers that they name, so that a tool meets only its own."""
 
-    def __init__(self, definitions: Iterable[Definition]) -> None:
-        self._found: dict[tuple[Ref, str | None] | None, list[Definition]] = defaultdict(list)
+    def __init__(self, definitions: Iterable[Definition], names: Names) -> None:
+        self._found: dict[tuple[Ref, str] | None, list[Definition]] = defaultdict(list)
         for definition in definitions:
-            named = _named(definition)
-            field = next((field for field in _INDEXED if field in named), None)
+            named = dict(_conditions(definition, names))
+            field = next((field for field in (_NAME, _PREFIX, _SERVER) if field in named), None)
             for key in [(field, value) for value in named[field]] if field else [None]:
                 self._found[key].append(definition)
 
     def get(self, tool: Mapping[Value, Value]) -> list[Definition]:
-        keys = (*((field, tool[field[-1]]) for field in _INDEXED), None)
+        name = tool["name"]
+        starts = ((_PREFIX, name[:end]) for end in range(len(name) + 1))
+        keys = ((_NAME, name), *starts, (_SERVER, tool["server"]), None)
         return [definition for key in keys for definition in self._found.get(key, ())]
 
 
-def _named(definition: Definition) -> dict[Ref, tuple[str, ...]]:
-    """Return the strings that the definition requires each field to be among."""
-    if len(bodies := definition.node["bodies"]) != 1:
-        return {}
-    statements = bodies[0]["query"]["stmts"]
-    found = (comparison(one["literal"]) for one in statements if not one.get("with_mods"))
-    return {ref_of(node): strings for node, strings in filter(None, found)}
+def _conditions(definition: Definition, names: Names) -> Iterator[tuple[Ref, tuple[str, ...]]]:
+    """Yield each field that the definition requires to be among some strings, with those."""
+    bodies = definition.node["bodies"]
+    for statement in bodies[0]["query"]["stmts"] if len(bodies) == 1 else ():
+        if statement.get("with_mods"):
+            continue
+        node = statement["literal"].get("Expr", {}).get("expr", {})
+        if found := comparison(statement["literal"]):
+            yield ref_of(found[0]), found[1]
+        elif "Call" in node and names.builtin(definition.module, node, ()) == "startswith":
+            text, start, *output = node["Call"]["params"]
+            if ref_of(text) == _NAME and "String" in start and not output:
+                yield _PREFIX, (start["String"]["value"],)
