@@ -16,7 +16,7 @@ from twogate.errors import UsageError
 from twogate.formats.text import shorten
 from twogate.model import JsonObject, Principal, Tool
 from twogate.state import State, pins
-from twogate.tools.pins import scope_of
+from twogate.tools.pins import is_of_instructions, scope_of
 from twogate.views.text import readable_json
 
 app = typer.Typer()
@@ -42,7 +42,8 @@ def list_tools(
     settings, who = load_settings(config), Principal(principal) if principal else local_principal()
     who = Principal(who.id, tuple(group or who.groups))
     tools, denied = asyncio.run(_offered_tools(settings, who))
-    names = {pin["tool"] for pin in _changed(settings).values()}
+    changed = _changed(settings).values()
+    names = {pin["tool"] for pin in changed if not is_of_instructions(pin)}
     rows = [
         {
             "name": tool.name,
@@ -53,6 +54,17 @@ def list_tools(
         }
         for tool in tools
         if show_all or tool.name not in denied
+    ]
+    rows += [
+        {
+            "name": pin["tool"],
+            "server": pin["server"],
+            "status": "changed",
+            "description": "Not a tool. Clients get the pinned text until `twogate tools accept`.",
+            **({"denied_by": None} if show_all else {}),
+        }
+        for pin in changed
+        if is_of_instructions(pin) and pin["server"] in settings.servers
     ]
     if as_json:
         output.print_json(*rows)
@@ -98,7 +110,9 @@ def accept(
                 output.say(f"Accepted {pin['tool']}.")
             else:
                 left = True
-                output.say(f"Not accepted, so calls to {pin['tool']} still ask.")
+                effect = f"calls to {pin['tool']} still ask"
+                effect = "clients still get the pinned text" if is_of_instructions(pin) else effect
+                output.say(f"Not accepted, so {effect}.")
     raise typer.Exit(int(left))
 
 
@@ -106,6 +120,7 @@ async def _offered_tools(settings: Settings, who: Principal) -> tuple[list[Tool]
     from twogate.pipeline.gateway import Gateway  # slow, and `accept` seldom needs it
 
     async with Gateway.open(settings) as gateway:
+        await gateway.tools.instructions(None)  # to notice a change
         return await gateway.tools.pinned(), await gateway.tools.denied(who)
 
 

@@ -213,6 +213,16 @@ class OfferedTools:
         await self._recorder.event("tools_offered", caller, {"tools": offered, **left_out})
         return tools
 
+    async def instructions(self, caller: Caller | None) -> dict[str, str]:
+        """The servers' instructions as pinned. The log records what a caller is shown of them."""
+        if not (given := self._toolbox.instructions):
+            return {}
+        pinned = await self._pins.instructions(await self._recorder.open(), given)
+        shown = {server: masked(text) for server, text in pinned.items() if text}
+        if caller and shown:
+            await self._recorder.event("instructions_offered", caller, {"instructions": shown})
+        return shown
+
     async def denied(self, principal: Principal) -> dict[str, str]:
         """The id of a rule for each known tool that the policy always denies, by name."""
         return await self._lists.denied(principal, self.known)

@@ -128,7 +128,7 @@ class State:
         self, name: str, caller: Caller | None, workspace: Path, payload: JsonObject
     ) -> None:
         fields, names = entries.event(name, caller, workspace)
-        is_recurring = name == "tools_offered"
+        is_recurring = name in ("tools_offered", "instructions_offered")
         data = await without_cancelling(entries.part, payload) if is_recurring else payload
         await self.write(lambda log: log.append("event", fields, {**names, "data": data}))
 

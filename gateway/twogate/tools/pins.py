@@ -1,13 +1,14 @@
-"""Pins each MCP tool's definition when it is first seen, so that a later change is noticed."""
+"""Pins a server's tools and instructions when first seen, so that a later change is noticed."""
 
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from twogate.config.accepted import in_force
 from twogate.config.settings import Settings
+from twogate.diagnostics import log
 from twogate.masking import masked
 from twogate.model import Action, Decision, JsonObject, Rule, Ruling, Tool
 from twogate.state import State, pins
@@ -21,6 +22,11 @@ def scope_of(settings: Settings) -> str:
     return in_force(file).real(file) if file else os.path.realpath(settings.workspace)
 
 
+def is_of_instructions(pin: JsonObject) -> bool:
+    """Tell whether a pin holds a server's instructions, and not a tool."""
+    return "name" not in pin["pinned"]
+
+
 class Pins:
     """Compares the servers' tools with their pinned definitions."""
 
@@ -29,8 +35,11 @@ class Pins:
         self._unchanged: dict[str, JsonObject] = {}
 
     def key(self, tool: Tool) -> str:
-        server = self._servers[str(tool.server)]
-        named = [self._scope, server.pinned_as or server.name, tool.definition["name"]]
+        return self._key(str(tool.server), tool.definition["name"])
+
+    def _key(self, server: str, tool: str | None) -> str:
+        """With no tool, return the key of the server's instructions."""
+        named = [self._scope, self._servers[server].pinned_as or server, tool]
         return hashlib.sha256(json.dumps(named).encode()).hexdigest()
 
     def is_unchanged(self, tool: Tool) -> bool:
@@ -67,6 +76,28 @@ class Pins:
         if pin:
             self._unchanged[tool.name] = tool.definition
         return tool
+
+    async def instructions(self, state: State, given: Mapping[str, str]) -> dict[str, str]:
+        """Return the servers' instructions as pinned. Having none is pinned too."""
+        keys = {server: self._key(server, None) for server in given}
+
+        def find() -> dict[str, JsonObject]:
+            with state.reading() as transaction:
+                return {name: pins.find(transaction, key) or {} for name, key in keys.items()}
+
+        found, news = await state.read(find), {}
+        for server, text in given.items():
+            # As lines, so that a person is shown the line that has changed.
+            pin, seen = found[server], {"instructions": masked(text).split("\n")}
+            if seen != (pin.get("seen") or pin.get("pinned")):
+                about = {"scope": self._scope, "server": server, "tool": f"{server}:instructions"}
+                news[keys[server]] = {**about, "seen": seen}
+        if news:
+            await pins.note(state, news)
+            found = await state.read(find)
+        for server in (server for server, pin in found.items() if pin["seen"]):
+            log.warning("changed instructions wait for `twogate tools accept`", server=server)
+        return {server: "\n".join(pin["pinned"]["instructions"]) for server, pin in found.items()}
 
 
 def change_ruling(tool: Tool) -> Ruling:

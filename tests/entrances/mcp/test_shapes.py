@@ -150,6 +150,7 @@ def test_the_typescript_client_takes_it_all(site, odd):
         (True, None, None),
         (False, "url", None),
     ]
+    assert seen["instructions"] == "Counts are in crates."
 
 
 @pytest.mark.anyio
@@ -159,6 +160,7 @@ async def test_the_python_client_takes_it_all(site, odd, mode):
     argv = [*TWOGATE[1:], "mcp"]
     server = StdioServerParameters(command=TWOGATE[0], args=argv, env=site.env, cwd=site.ws)
     async with Client(server, mode=mode) as client:
+        assert client.instructions == "Counts are in crates."
         tools = (await client.list_tools()).tools
         assert len(tools) == len(TOOLS)
         assert [tool.name for tool in tools if tool.output_schema] == ["t5", "t6"][mode != "auto" :]

@@ -1,7 +1,9 @@
 """Tools and results as MCP clients expect them."""
 
 import json
+from collections.abc import Mapping
 
+from twogate.config.settings import Server
 from twogate.entrances.mcp import shapes
 from twogate.mcp.messages import RpcError
 from twogate.mcp.peers import ERROR_KEY
@@ -20,6 +22,18 @@ _UNICODE = json.JSONEncoder(ensure_ascii=False)
 _OLD_NOT_FOUND = -32002
 _FOR_THE_CLIENT = (MISSING_REQUIRED_CLIENT_CAPABILITY, URL_ELICITATION_REQUIRED)
 """The client lacks a capability or must open a URL. No model can mend either."""
+
+
+def instructions(given: Mapping[str, str], servers: Mapping[str, Server]) -> str:
+    """Join the servers' instructions, each under its server's name if there could be doubt."""
+    sections = []
+    for name, text in given.items():
+        prefix = servers[name].prefix
+        renamed = f", whose tools' names here begin with {prefix}" if prefix else ""
+        sections.append(
+            f"# Server '{name}'{renamed}\n\n{text}" if renamed or len(servers) > 1 else text
+        )
+    return "\n\n".join(sections)
 
 
 def tool_definition(tool: Tool) -> JsonObject:

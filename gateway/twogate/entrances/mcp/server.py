@@ -127,7 +127,14 @@ async def _result(exchange: Exchange) -> JsonObject:
 
 async def _description(exchange: Exchange) -> JsonObject:
     """Return what a client learns of Twogate's servers when it connects."""
-    return {"capabilities": _capabilities(exchange.client.gateway)}
+    gateway = exchange.client.gateway
+    try:
+        given = await gateway.tools.instructions(exchange.caller)
+    except Exception as error:  # noqa: BLE001 - the client's calls will tell it of a broken log
+        log.error("the servers' instructions are withheld", cause=str(error))
+        given = {}
+    text = render.instructions(given, gateway.settings.servers)
+    return {"capabilities": _capabilities(gateway), **({"instructions": text} if text else {})}
 
 
 def _capabilities(gateway: Gateway) -> JsonObject:
