@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from twogate.actions.argument_roles import SureActions
 from twogate.actions.interpreter import Interpreter
 from twogate.config.settings import Profile, Settings
+from twogate.diagnostics import log
 from twogate.model import Principal, Tool
 from twogate.permission.policy.live import LivePolicy
 from twogate.threads import in_thread
@@ -99,10 +100,14 @@ class ToolLists:
     async def _watch(self) -> None:
         """Otherwise only a call would notice a new policy, and nobody calls an unlisted tool."""
         opa = self._settings.policy.opa
-        while True:
-            await asyncio.sleep(_WATCH_BUNDLE if opa and not opa.push else _WATCH_FILES)
-            if self.clients.attached and await self._has_changed():
-                self.clients.announce("notifications/tools/list_changed")
+        try:
+            while True:
+                await asyncio.sleep(_WATCH_BUNDLE if opa and not opa.push else _WATCH_FILES)
+                if self.clients.attached and await self._has_changed():
+                    self.clients.announce("notifications/tools/list_changed")
+        except Exception as error:
+            log.error("until the next list, no client hears of a new policy", exc_info=error)
+            self._watcher = None
 
     async def _has_changed(self) -> bool:
         denials, has_changed = await self._current(), False

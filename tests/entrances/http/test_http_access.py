@@ -41,7 +41,7 @@ SCHEMATHESIS = ROOT / ".tools/schemathesis/bin/schemathesis"
 AUDIENCE = "https://gate.example.com"
 
 
-def test_every_route_with_no_token_and_with_each_role(service):
+def test_every_route_with_no_token_and_with_each_role(site, service):
     paths = service.get("agent", "/openapi.json")["paths"]
     routes = {
         f"{method.upper()} {re.sub('{.*}', 'x', path)}"
@@ -49,8 +49,9 @@ def test_every_route_with_no_token_and_with_each_role(service):
         for method in paths[path]
     }
     assert routes == ROLES.keys()
-    for route in (*routes, *MCP, "GET /openapi.json", "GET /no-such-page", "GET /healthz/"):
-        for token in (None, "tg_wrong", "a.b.c"):
+    for token in (None, "tg_wrong", "a.b.c"):
+        site.stop()  # or so many requests without a valid token would meet their limit
+        for route in (*routes, *MCP, "GET /openapi.json", "GET /no-such-page", "GET /healthz/"):
             answer = service.send(token, *route.split())
             assert answer.status_code == 401, route
             assert "resource_metadata=" in answer.headers["www-authenticate"]
