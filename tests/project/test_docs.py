@@ -16,6 +16,7 @@ FLAG = r"(?<![\w-])--[a-z][a-z-]*"
 OTHER_PROGRAMS_FLAGS = {
     *("--add-dir", "--disallowed", "--permission-prompt-tool", "--settings"),  # Claude Code
     *("--admin-policy", "--approval-mode", "--policy"),  # Gemini CLI
+    "--patch",  # DeepSeek Harness
     *("--force-with-lease", "--mirror", "--show-toplevel"),  # git
     *("--build-arg", "--runtime"),  # Docker
     *("--no-index", "--offline"),  # package managers

@@ -1,4 +1,4 @@
-"""Claude Code, Codex and Gemini CLI, run for real in a `Site` against a scripted model.
+"""The coding agents, run for real in a `Site` against a scripted model.
 
 Each agent chooses its default model, since the tools that it offers depend on the model.
 Only the copies that `.ci/run` installs are used, with a scratch home and a dummy key. Each run has
@@ -43,10 +43,11 @@ def merge_json(path, settings):
 
 class Agent:
     name = ""
+    installed = INSTALLED
 
     def __init__(self, site):
         quick.leave_out("an agent")
-        self.site, self.program = site, INSTALLED / self.name
+        self.site, self.program = site, self.installed / self.name
         if not self.program.exists():
             pytest.skip(f"not installed: {self.program.relative_to(ROOT)}")
         if missing := [name for name in _NEEDED if not shutil.which(name)]:
@@ -56,11 +57,12 @@ class Agent:
         self.env = {}
         self.prepare()
 
-    def run(self, *steps, flags=(), before=":", cwd=None):
+    def run(self, *steps, flags=(), before=":", cwd=None, within=None):
         """What the model was told of each call, and what each of the user's scripts printed.
 
-        `before` is a script that the user runs first, in the agent's namespaces. Afterwards,
-        `offered` has each tool's schema, and `last_request` all that the model was last sent.
+        `before` is a script that the user runs first, in the agent's namespaces. `within` is a
+        command that enters existing ones instead. Afterwards, `offered` has each tool's schema, and
+        `last_request` all that the model was last sent.
         """
         folder = Path(tempfile.mkdtemp(prefix="run", dir=self.site.folder))
         # Claude Code would share /tmp with other runs, and Codex distrusts a home in there.
@@ -73,7 +75,8 @@ class Agent:
             "steps": steps,
         }
         (folder / "job.json").write_text(json.dumps(job, default=str))
-        argv = [*_namespaces(), sys.executable, scripted_model.__file__, folder / "job.json"]
+        argv = [*(within or namespaces()), sys.executable, scripted_model.__file__]
+        argv.append(folder / "job.json")
         cwd = cwd or self.site.ws
         done = subprocess.run(argv, cwd=cwd, capture_output=True, text=True, timeout=150)
         assert done.returncode == 0, done.stdout + done.stderr
@@ -82,7 +85,7 @@ class Agent:
         return told
 
 
-def _namespaces():
+def namespaces():
     unshare = ["unshare", "--net", "--pid", "--mount-proc", "--kill-child"]
     loopback = ["sh", "-ec", 'ip link set lo up; exec "$@"', "sh"]
     if os.geteuid() == 0:
@@ -173,7 +176,7 @@ class Codex(Agent):
 
     def mcp(self, name, server, tool, **arguments):
         show = "for (const block of result.content) text(block.text)"
-        return self.nested(name, f"mcp__{server}__{tool}", arguments, show)
+        return self.nested(name, f"mcp__{server}__{tool}".replace("-", "_"), arguments, show)
 
     def shell(self, name, command, **more):
         arguments = {"cmd": command, "yield_time_ms": 30_000, **more}
@@ -231,4 +234,43 @@ class Gemini(Agent):
         return call(name, "write_file", file_path=path, content=content)
 
 
+class Dsh(Agent):
+    """DeepSeek Harness. It has no check for updates, and needs a newer Node than the others."""
+
+    name = "dsh"
+    installed = ROOT / ".tools/dsh/node_modules/.bin"
+
+    def prepare(self):
+        self.env |= {
+            "DEEPSEEK_BASE_URL": URL,
+            "DEEPSEEK_API_KEY": "dummy",
+            "DSH_TELEMETRY_DISABLED": "1",
+            "PATH": f"{ROOT}/.tools/conformance/node_modules/.bin:{self.site.env['PATH']}",
+        }
+        # This version does not bring the bridge along, and looks for plugins from its profile up.
+        (plugins := self.folder / "node_modules/@deepseek-ai").mkdir(parents=True)
+        bridge = self.installed.parent / "@deepseek-ai/dsh-hooks-claude-code"
+        (plugins / bridge.name).symlink_to(bridge)
+
+    def arguments(self):
+        return ["--profile", "headless", "go"]
+
+    def add_to_patch(self, text):
+        with (self.folder / "cordis.patch.yml").open("a") as patch:
+            patch.write(text)
+
+    def add_url(self, server, url, headers):
+        config = {"serverName": server, "transport": "streamable-http", "url": url}
+        row = {"id": server, "name": "@deepseek-ai/dsh-mcp-client"}
+        row["config"] = config | {"headers": headers}
+        self.add_to_patch(f"- insert: [{json.dumps(row)}]\n")
+
+    def mcp(self, name, server, tool, **arguments):
+        return call(name, f"mcp__{server}__{tool}", **arguments)
+
+    def shell(self, name, command, **more):
+        return call(name, "bash", command=command, description="Runs a command", **more)
+
+
 AGENTS = [Claude, Codex, Gemini]
+"""Those whose hooks can put a command in Twogate's sandbox."""

@@ -90,6 +90,30 @@ class OpenAI:
         yield {"type": "response.completed", "response": {"id": "resp"}}
 
 
+class ChatCompletions:
+    path = "/chat/completions"
+
+    @staticmethod
+    def tools(request):
+        for tool in request.get("tools", ()):
+            yield tool["function"]["name"], tool["function"].get("parameters", {})
+
+    @staticmethod
+    def results(request):
+        answers = (message for message in request["messages"] if message["role"] == "tool")
+        return ((answer["tool_call_id"], answer["content"]) for answer in answers)
+
+    @staticmethod
+    def events(step):
+        delta = {"content": "Done."}
+        if step:
+            function = {"name": step["tool"], "arguments": json.dumps(step["input"])}
+            call = {"index": 0, "id": step["id"], "type": "function", "function": function}
+            delta = {"tool_calls": [call]}
+        ending = "tool_calls" if step else "stop"
+        yield {"choices": [{"index": 0, "delta": delta, "finish_reason": ending}]}
+
+
 class Google:
     path = ":streamGenerateContent"
 
@@ -141,7 +165,8 @@ class _Turn(http.server.BaseHTTPRequestHandler):
         if path.endswith(":generateContent"):
             self._rate_the_task()
             return
-        vendor = next((v for v in (Anthropic, OpenAI, Google) if path.endswith(v.path)), None)
+        vendors = (Anthropic, OpenAI, ChatCompletions, Google)
+        vendor = next((each for each in vendors if path.endswith(each.path)), None)
         if vendor is None:
             self.send_error(404)
             return
@@ -158,6 +183,8 @@ class _Turn(http.server.BaseHTTPRequestHandler):
         for event in vendor.events(step):
             label = f"event: {event['type']}\n" if "type" in event else ""
             self.wfile.write(f"{label}data: {json.dumps(event)}\n\n".encode())
+        if vendor is ChatCompletions:
+            self.wfile.write(b"data: [DONE]\n\n")
 
     def _rate_the_task(self):
         """Gemini CLI chooses its model by asking another how hard the task is."""

@@ -82,6 +82,9 @@ class AgentAdapter:
 
     tools: Mapping[str, AgentTool]
     """Its own tools, by name. One that is not listed is judged as a plain `call`."""
+    has_everyday_names = False
+    """Its tools have names such as `read`, which in another agent's rule would be a mistake. Lint
+    accepts them only if it is set up, or a rule names it."""
 
     def called_tool(self, event: Event, settings: Settings) -> Tool:
         """Return the tool that the event is about. An MCP server's goes by its bare name."""

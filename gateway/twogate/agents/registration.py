@@ -14,6 +14,13 @@ MCP_SERVER_NAME = "twogate"
 HOOK_TIMEOUT = 90
 """In seconds. The hook denies well before this, since an agent that gives up runs the tool."""
 
+# Scripts for an agent that goes on after a hook that failed, unless that gives 2 and a message.
+REFUSE_CALL = '"$@" || { echo "Twogate: its hook failed, so nothing ran." >&2; exit 2; }'
+WITHHOLD_RESULT = (
+    '"$@" || [ $? = 1 ] || '
+    '{ echo "Twogate: its hook failed, so the result is withheld." >&2; exit 2; }'
+)
+
 _PROGRAM = re.compile(r"(?:.*[/\\])?twogate(?:\.exe)?")
 
 
@@ -26,6 +33,11 @@ def hook_command(agent: str, config: Path | None) -> str:
     """The command line of a hook for one project, or with no config for all of the user's."""
     scope = ["--config", os.path.abspath(config)] if config else ["--user"]
     return shlex.join([*program_for_agents(), "hook", agent, *scope])
+
+
+def run_by(script: str, command: str) -> str:
+    """The command line of a shell script that has this command as `"$@"`."""
+    return f"{shlex.join(['/bin/sh', '-c', script, 'sh'])} {command}"
 
 
 def is_twogate_hook(command: str) -> bool:

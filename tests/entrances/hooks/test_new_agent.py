@@ -17,12 +17,12 @@ from support.hooks import configure
 from twogate import known_agents
 
 PACKAGE = Path(twogate.__file__).parent
-# MCP and LFS page their lists with a `cursor`, and `gemini` is also a model's API. Cursor runs
-# Claude Code's hooks, which is a fact about Cursor.
+# MCP and LFS page their lists with a `cursor`, and `gemini` is also a model's API. Cursor and
+# DeepSeek Harness run Claude Code's hooks, which is a fact about them.
 OTHER_MEANINGS = {
     "cursor": ("tools/upstream/", "entrances/mcp/", "credentials/git_http/"),
     "gemini": ("entrances/model_apis.py",),
-    "claude": ("agents/cursor/dialect.py",),
+    "claude": ("agents/cursor/dialect.py", "agents/dsh/dialect.py"),
 }
 
 

@@ -2,14 +2,19 @@
 
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from twogate.agents.gemini import settings
 from twogate.agents.gemini.settings import PolicyRule, policy_rules
-from twogate.agents.registration import HOOK_TIMEOUT, MCP_SERVER_NAME
+from twogate.agents.registration import (
+    HOOK_TIMEOUT,
+    MCP_SERVER_NAME,
+    REFUSE_CALL,
+    WITHHOLD_RESULT,
+    run_by,
+)
 from twogate.agents.settings_files import loaded
 from twogate.agents.setup import (
     AgentSetup,
@@ -25,14 +30,7 @@ from twogate.model import Decision, JsonObject
 
 # PreCompress is left out, since it fires on every turn, whether or not anything is compressed.
 _EVENTS = ("BeforeTool", "AfterTool", "BeforeAgent", "AfterAgent", "SessionStart", "SessionEnd")
-# Gemini goes on after a hook that was killed, and stops only for status 2 with a message.
-_FAIL_CLOSED = {
-    "BeforeTool": '"$@" || { echo "Twogate: its hook failed, so nothing ran." >&2; exit 2; }',
-    "AfterTool": (
-        '"$@" || [ $? = 1 ] || '
-        '{ echo "Twogate: its hook failed, so the result is withheld." >&2; exit 2; }'
-    ),
-}
+_FAIL_CLOSED = {"BeforeTool": REFUSE_CALL, "AfterTool": WITHHOLD_RESULT}
 _TOOL_LISTS = {
     Decision.ALLOW: "allowed",
     Decision.ASK: "confirmationRequired",
@@ -163,7 +161,7 @@ class Setup(AgentSetup):
         commands = dict.fromkeys(_EVENTS, command)
         if sys.platform != "win32":
             for event, script in _FAIL_CLOSED.items():
-                commands[event] = f"{shlex.join(['/bin/sh', '-c', script, 'sh'])} {command}"
+                commands[event] = run_by(script, command)
         return {
             event: {"hooks": [{"type": "command", "command": line, "timeout": HOOK_TIMEOUT * 1000}]}
             for event, line in commands.items()

@@ -140,6 +140,8 @@ def _with_agents_tools(
     merged = {tool.name: tool for tool in tools}
     for agent in known_agents.names():
         is_hooked = _is_hooked(agent, settings)
+        if adapter_of(agent).has_everyday_names and not (is_hooked or agent in spelt):
+            continue
         own = adapter_of(agent).tools
         for name, arguments in ((name, own[name].signature) for name in own if own[name].is_linted):
             is_shared = name in BUILTIN_TOOLS or any(tool.name == name for tool in tools)
