@@ -47,6 +47,8 @@ class AgentFacts:
     ignore_files: tuple[str, ...] = ()
     """The names of its own files that keep other files out of its searches."""
 
+    expands_bare_variables: bool = False
+    """Whether `$NAME` in a server's settings is a variable, as `${NAME}` is."""
     mcp_call_id_key: str | None = None
     """The key of an MCP request's `_meta` under which it sends its id for the call."""
     reports_failed_calls: bool = True

@@ -109,7 +109,7 @@ def test_the_documented_example_loads(load, tmp_path, monkeypatch):
         ("state: {database: x}", 1, "expected a URL such as postgresql://"),
         ("mcpServers: {s: {url: x}}", 1, "expected an http or https URL"),
         (SERVER + "    type: ws", 4, "not supported by this version"),
-        (SERVER + "    envFile: .env", 4, "not supported by this version"),
+        (SERVER + "    envFile: .env", 4, "does not exist"),
     ],
 )
 def test_errors_have_file_line_and_cause(load, tmp_path, text, line, cause):

@@ -42,7 +42,7 @@ from twogate.workbench.lint import input_fields
 
 LISTS = ROOT / "tests/cases/surface"
 SOURCE = Path(twogate.__file__).parent
-REFUSED_KEYS = {f"mcpServers.NAME.{key}" for key in ("tcp", "envFile")}
+REFUSED_KEYS = {"mcpServers.NAME.tcp"}
 """Known only so that the refusal can say why."""
 _CALLER = model.Caller(model.Principal("someone"), "session")
 

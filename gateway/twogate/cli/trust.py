@@ -19,7 +19,7 @@ from twogate.config.files import TREE, Files
 from twogate.config.folders import state_dir
 from twogate.config.grants import GRANTS_NAME, grant_entries, read_grants
 from twogate.config.projects import folders_over
-from twogate.config.settings import SHIPPED_PROFILES, Handler, Profile, Settings
+from twogate.config.settings import SHIPPED_PROFILES, Handler, Profile, Server, Settings
 from twogate.config.tracked_files import checkout_of
 from twogate.config.trust import grant, is_trusted, revoke
 from twogate.errors import ConfigError, UsageError
@@ -181,21 +181,7 @@ def _summary(path: Path, settings: Settings, files: Files) -> Iterator[str]:
     yield f"Built-in tools: {', '.join(settings.builtin_tools) or 'none'}"
     yield f"  profile: {settings.profile}"
     for name, server in settings.servers.items():
-        command = load.written_command(path, name, files)
-        if server.url:
-            yield f"Server {name} is sent calls at: {command[0]}"
-            if server.headers:
-                yield f"  with headers: {', '.join(server.headers)}"
-            if oauth := server.oauth:
-                issuer = oauth.token_url or oauth.issuer or "the issuer that it names"
-                secret = ", which is sent a client secret" if oauth.client_secret else ""
-                yield f"  with OAuth tokens from: {issuer}{secret}"
-            continue
-        yield f"Server {name} starts: {shlex.join(command)}"
-        yield f"  in: {server.cwd}"
-        if server.env:
-            yield f"  with variables: {', '.join(server.env)}"
-        yield f"  profile: {server.profile}"
+        yield from _server(server, load.written_command(path, name, files))
     yield from _credentials(settings)
     used = {settings.profile, *(server.profile for server in settings.servers.values())}
     used |= {handler.profile for handler in settings.handlers if handler.argv}
@@ -203,6 +189,25 @@ def _summary(path: Path, settings: Settings, files: Files) -> Iterator[str]:
     for name, profile in settings.profiles.items():
         if name in used or name not in SHIPPED_PROFILES:
             yield f"Profile {name}: {'; '.join(_reach(profile))}"
+
+
+def _server(server: Server, command: list[str]) -> Iterator[str]:
+    if server.url:
+        yield f"Server {server.name} is sent calls at: {command[0]}"
+        if server.headers:
+            yield f"  with headers: {', '.join(server.headers)}"
+        if oauth := server.oauth:
+            issuer = oauth.token_url or oauth.issuer or "the issuer that it names"
+            secret = ", which is sent a client secret" if oauth.client_secret else ""
+            yield f"  with OAuth tokens from: {issuer}{secret}"
+        return
+    yield f"Server {server.name} starts: {shlex.join(command)}"
+    yield f"  in: {server.cwd}"
+    if server.env:
+        yield f"  with variables: {', '.join(server.env)}"
+    if server.env_file:
+        yield f"  with the variables in: {server.env_file}"
+    yield f"  profile: {server.profile}"
 
 
 def _credentials(settings: Settings) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """Find the config, and turn it into settings."""
 
+import glob
 import os
 import re
 import shlex
@@ -10,7 +11,7 @@ from pathlib import Path
 from twogate.config.accepted import in_force
 from twogate.config.empty_files import note_content, refuse_emptied, refuse_missing_values
 from twogate.config.files import TREE, Files
-from twogate.config.folders import state_dir, user_config
+from twogate.config.folders import holds_home, scratch_workspace, state_dir, user_config
 from twogate.config.grants import GRANTS_NAME
 from twogate.config.projects import (
     configs_over,
@@ -36,7 +37,15 @@ from twogate.config.sections.session import read_completion, read_session
 from twogate.config.settings import BUILTIN_TOOLS, Limits, PolicySettings, Server, Settings
 from twogate.config.tracked_files import counterpart, is_tracked
 from twogate.config.trust import is_trusted, is_vetted
-from twogate.config.values import Readers, Value, merged, read_file, read_present, without_dots
+from twogate.config.values import (
+    Readers,
+    Value,
+    input_variable,
+    merged,
+    read_file,
+    read_present,
+    without_dots,
+)
 from twogate.errors import ConfigError, UsageError
 from twogate.known_agents import holds_hooks, project_folders
 from twogate_audit.log.place import Place
@@ -265,8 +274,16 @@ def _root(file: Path, files: Files) -> Value | None:
     if (top := read_file(file, files)) is None or top.is_null:
         refuse_emptied(file, files, is_local=file.name == LOCAL_NAME)
         return None
+    if file.suffix not in (".yaml", ".yml"):
+        from twogate.config.agent_files import as_config
+
+        top = as_config(top, _KEYS, _default_workspace)
     top.check_version()
     return top
+
+
+def _default_workspace() -> Path:
+    return scratch_workspace() if holds_home(here := current_folder()) else here
 
 
 def read_settings(
@@ -287,14 +304,20 @@ def read_settings(
         chosen["profile"] = keys["profile"].choice(profiles, "profile")
     if "handlers" in keys:
         chosen["handlers"] = read_handlers(keys["handlers"], profiles)
-    if "mcpServers" in keys and keys["mcpServers"].entries():
-        servers = replace(keys["mcpServers"], lenient=not starts_servers)
-        chosen["servers"] = read_servers(servers, profiles)
-        chosen["server_variables"] = server_variables(servers)
-        # Disabled servers count, so that switching one off never switches a shell on.
-        chosen.setdefault("builtin_tools", ())
     project = None if _is_own(file) else file
     own = user_config() if user_config() in _layered(file, files) else None
+    workspace = _workspace(keys.get("workspace"), under_own=bool(own))
+    if "mcpServers" in keys and keys["mcpServers"].entries():
+        folder = workspace if "workspace" in keys else _project_folder(layers[-1], workspace)
+        servers = replace(keys["mcpServers"], lenient=not starts_servers, project=folder)
+        chosen["servers"] = read_servers(servers, profiles)
+        chosen["server_variables"] = server_variables(servers) | _passwords(layers[-1])
+        env_files = tuple(each.env_file for each in chosen["servers"].values() if each.env_file)
+        chosen["env_files"] = env_files
+        # These come first, so that the user's own exception for such a file holds.
+        chosen["secrets"] = (*(glob.escape(str(f)) for f in env_files), *chosen.get("secrets", ()))
+        # Disabled servers count, so that switching one off never switches a shell on.
+        chosen.setdefault("builtin_tools", ())
     if "state" in keys:
         refuse_password_in_sandbox(keys["state"], profiles)
         chosen["secrets"] = (*chosen.get("secrets", ()), *files_with_password(keys["state"]))
@@ -307,7 +330,7 @@ def read_settings(
     settings = Settings(
         observing="mode" in keys and keys["mode"].choice(("enforce", "observe")) == "observe",
         policy=replace(policy, grants=grants, user_grants=user_grants, config=project),
-        workspace=_workspace(keys.get("workspace"), under_own=bool(own)),
+        workspace=workspace,
         state_dir=state_dir(),
         file=project,
         user_file=own,
@@ -319,6 +342,19 @@ def read_settings(
     if own:
         profiles = {name: with_paths_in(settings.workspace, it) for name, it in profiles.items()}
     return replace(settings, profiles=profiles)
+
+
+def _project_folder(top: Value, workspace: Path) -> Path:
+    """What `${workspaceFolder}` means in a config that names no workspace."""
+    if top.file.name in (FILE_NAME, LOCAL_NAME) and top.file.parent != user_config().parent:
+        return top.file.parent  # the same from each subfolder
+    return top.project or (scratch_workspace() if holds_home(workspace) else workspace)
+
+
+def _passwords(top: Value) -> dict[str, str]:
+    """The inputs that an editor would hide, under names that say so."""
+    names = getattr(top, "passwords", ())  # only an AgentFile has them
+    return {f"{name}-password": os.environ.get(input_variable(name), "") for name in names}
 
 
 def _workspace(named: Value | None, *, under_own: bool) -> Path:

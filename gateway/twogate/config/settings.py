@@ -197,6 +197,8 @@ class Server:
     """All clients may use one session, though it is of the handshake era."""
     idempotent: tuple[str, ...] = ()
     """The tools that may be sent again if the server dies, by its own names."""
+    env_file: Path | None = None
+    """The file that some of `env` came from."""
 
     def offers(self, tool: str) -> bool:
         """Whether the config lets this tool through, by the server's own name for it."""
@@ -417,6 +419,8 @@ class Settings:
     limits: Limits = field(default_factory=Limits)
     server_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """What `${NAME}` brought into the servers' settings."""
+    env_files: tuple[Path, ...] = ()
+    """Those of the config's servers. No agent may write them, whichever servers it is given."""
     builtin_tools_listed: bool = False
     """Whether the config chose `builtin_tools`, or left them to the default."""
     state: StateSettings = StateSettings()

@@ -1,12 +1,18 @@
 """A config's text as a tree of nodes that know their lines. No scalar is given a type here."""
 
+import bisect
+import contextlib
+import json
 import re
 from pathlib import Path
+from typing import Any
 
 import yaml
 
 from twogate.errors import ConfigError
+from twogate.formats import jsonc
 
+_CONSTANTS = {"true": True, "false": False, "null": None, "": None}
 _MAX_EXPANDED = 1_000_000
 _PASTED_BLOCK_INDENT = re.compile(r'^[ \t]+(?="mcpServers"\s*:)', re.MULTILINE)
 _BLANK_TO_LINE_END = re.compile(r"[ \t]*[#\n\0]")
@@ -55,7 +61,84 @@ class _Loader(yaml.BaseLoader):
 
 
 def read_tree(text: str, file: Path) -> yaml.Node | None:
-    """The file's one document, or None if it is empty."""
+    """The file's one document, or None if it is empty. An agent's file may be JSON or TOML."""
+    try:
+        if file.suffix == ".toml":
+            return _read_toml(text, file)
+        return (_read_yaml if file.suffix in (".yaml", ".yml") else _read_json)(text, file)
+    except RecursionError:
+        raise ConfigError("nested too deeply", file) from None
+
+
+def data_of(node: yaml.Node) -> Any:
+    """A node as plain data. A number stays the text that was typed."""
+    if isinstance(node, yaml.MappingNode):
+        return {str(key.value): data_of(each) for key, each in node.value}
+    if isinstance(node, yaml.SequenceNode):
+        return list(map(data_of, node.value))
+    return node.value if getattr(node, "style", None) else _CONSTANTS.get(node.value, node.value)
+
+
+def node_of(data: object, line: int) -> yaml.Node:
+    """Plain data as a node, all of it on that line. Line 0 is none."""
+    mark = mark_of(line)
+    if isinstance(data, dict):
+        pairs = [(node_of(key, line), node_of(each, line)) for key, each in data.items()]
+        return yaml.MappingNode("", pairs, mark)
+    if isinstance(data, list):
+        return yaml.SequenceNode("", [node_of(each, line) for each in data], mark)
+    if data is None or isinstance(data, bool):
+        return yaml.ScalarNode("", json.dumps(data), mark)
+    return yaml.ScalarNode("", str(data), mark, style='"')
+
+
+def mark_of(line: int) -> yaml.Mark:
+    return yaml.Mark("", 0, line - 1, 0, None, 0)
+
+
+def _read_toml(text: str, file: Path) -> yaml.Node | None:
+    import tomllib
+
+    try:
+        data = tomllib.loads(text)
+    except ValueError as error:
+        raise ConfigError(f"not valid TOML: {error}", file) from None
+    return node_of(data, 0) if data else None
+
+
+def _read_json(text: str, file: Path) -> yaml.Node | None:
+    """Read JSON with any kind of comment, or else YAML."""
+    try:
+        root = jsonc.parse(text)
+    except ValueError as fault:
+        if not (isinstance(fault, json.JSONDecodeError) and file.suffix.startswith(".json")):
+            return _read_yaml(text, file)
+        if not text.lstrip().startswith("/"):  # YAML would take a comment there for a key
+            with contextlib.suppress(ConfigError):
+                return _read_yaml(text, file)
+        raise ConfigError(f"not valid JSON: {fault.msg}", file, fault.lineno) from None
+    ends = [found.start() for found in re.finditer("\n", text)]
+
+    def line(at: int) -> int:
+        return bisect.bisect(ends, at) + 1
+
+    def converted(node: jsonc.Node) -> yaml.Node:
+        mark, members = mark_of(line(node.start)), node.members
+        if isinstance(node.value, dict):
+            pairs = [
+                (node_of(each.key, line(each.start)), converted(each.node)) for each in members
+            ]
+            return yaml.MappingNode("", pairs, mark)
+        if isinstance(node.value, list):
+            return yaml.SequenceNode("", [converted(each.node) for each in members], mark)
+        if isinstance(node.value, str):
+            return node_of(node.value, mark.line + 1)
+        return yaml.ScalarNode("", text[node.start : node.end], mark)
+
+    return converted(root)
+
+
+def _read_yaml(text: str, file: Path) -> yaml.Node | None:
     text = _PASTED_BLOCK_INDENT.sub("", text)
     try:
         root: yaml.Node | None = yaml.compose(text, _Loader)
@@ -68,8 +151,6 @@ def read_tree(text: str, file: Path) -> yaml.Node | None:
         raise ConfigError("this line holds a control character", file, line) from None
     except (ValueError, OverflowError):
         raise ConfigError("a \\U escape names no character", file) from None
-    except RecursionError:
-        raise ConfigError("nested too deeply", file) from None
     return root
 
 

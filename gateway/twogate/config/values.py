@@ -25,9 +25,21 @@ from twogate.formats.text import nearest, shorten, visible
 T = TypeVar("T")
 
 _REFERENCE = re.compile(
-    r"\$\$\{|\$\{(?:(?:env:)?(?P<name>[A-Za-z_]\w*)(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?",
+    r"\$\$\{|\$\{(?:(?:(?:env:)?(?P<name>[A-Za-z_]\w*|/)|input:(?P<input>[^}:$]+))"
+    r"(?::-(?P<default>(?:(?!\$\{)[^}])*))?\})?",
     re.ASCII,
 )
+_FOR_THE_PROJECT = (
+    *("workspaceFolder", "workspaceRoot", "workspacePath", "cwd", "extensionPath"),
+    *("CLAUDE_PROJECT_DIR", "CLAUDE_PLUGIN_ROOT"),
+)
+EDITORS_VARIABLES: Mapping[str, Callable[[Path], object]] = {
+    **dict.fromkeys(_FOR_THE_PROJECT, Path),
+    "workspaceFolderBasename": lambda project: project.name,
+    "userHome": lambda project: Path.home(),
+    **dict.fromkeys(("pathSeparator", "/"), lambda project: os.sep),
+}
+"""What agents and editors fill in for a server, from the project's folder."""
 # To replace these would drop, unseen, whatever the shared config gains later.
 _ADDED_TO = ("secrets", "policy.paths")
 _NULLS = ("", "~", "null", "Null", "NULL")
@@ -57,11 +69,15 @@ class Value:
     """Whether a variable that is not set is left as it is written."""
     files: Files = field(default=TREE, compare=False, repr=False)
     """The version of the config's files that it was read from."""
+    project: Path | None = None
+    """What `${workspaceFolder}` means. Only a server's settings have such variables."""
+    paths_start: Path | None = None
+    """Where relative paths start, if not at the file's folder."""
 
     def fail(self, cause: str) -> NoReturn:
         """Raise a ConfigError that names this value's file, line and keys."""
         place = f"{self.where}: " if self.where else ""
-        raise ConfigError(visible(place + cause), self.file, self.line) from None
+        raise ConfigError(visible(place + cause), self.file, self.line or None) from None
 
     def expected(self, what: str) -> NoReturn:
         """Fail, saying what was expected and what was written."""
@@ -70,7 +86,13 @@ class Value:
     def warn(self, text: str) -> None:
         """Print a warning that names this value's file, line and keys."""
         # The config loads before logging is set up, and structlog's default is stdout.
-        log_to(sys.stderr).warning(visible(f"{self.file}:{self.line}: {self.where}: {text}"))
+        place = f"{self.file}:{self.line}" if self.line else str(self.file)
+        log_to(sys.stderr).warning(visible(": ".join(filter(None, (place, self.where, text)))))
+
+    @property
+    def start(self) -> Path:
+        """The folder at which relative paths start."""
+        return self.paths_start or self.file.parent
 
     @property
     def shown(self) -> str:
@@ -115,7 +137,7 @@ class Value:
                 own = replace(source, where=self.where).entries() | own
         if self.under is None:
             return own
-        shared = replace(self.under, lenient=self.lenient).entries()
+        shared = replace(self.under, lenient=self.lenient, project=self.project).entries()
         return shared | {
             name: value.over(shared[name]) if name in shared else value
             for name, value in own.items()
@@ -192,7 +214,7 @@ class Value:
     def variables(self) -> dict[str, str]:
         """The environment variables that this value and those below it use."""
         if self.is_text:
-            names = (found["name"] for found in _REFERENCE.finditer(self.written()))
+            names = map(_variable, _REFERENCE.finditer(self.written()))
             return {name: os.environ[name] for name in names if name and name in os.environ}
         below = self.items() if self.is_list else self.entries().values()
         return {name: value for each in below for name, value in each.variables().items()}
@@ -255,12 +277,12 @@ class Value:
         text = os.path.expanduser(self.word())
         if text.startswith("~"):
             self.fail(f"{self.shown} starts at a home folder that is not known")
-        return without_dots(self.file.parent / text)
+        return without_dots(self.start / text)
 
     def folder(self) -> Path:
         """Read the path of a folder that exists."""
         if not os.path.isdir(path := self.path()):
-            self.fail(f"{self.shown} is not a folder (relative paths start at {self.file.parent})")
+            self.fail(f"{self.shown} is not a folder (relative paths start at {self.start})")
         return path
 
     def _at(self, node: yaml.Node) -> "Value":
@@ -269,14 +291,25 @@ class Value:
     def _look_up(self, reference: re.Match[str]) -> str:
         if reference[0] == "$${":
             return "${"
-        name, default = reference["name"], reference["default"]
+        name, default = _variable(reference), reference["default"]
         if name is None:
             self.fail("expected ${NAME} or ${NAME:-default}; for a plain ${, write $${")
+        if self.project and name in EDITORS_VARIABLES and name not in os.environ:
+            return str(EDITORS_VARIABLES[name](self.project))
         if default is not None:
             return os.environ.get(name) or default
         if name not in os.environ and not self.lenient:
             self.fail(f"the variable {name} is not set; set it, or write ${{{name}:-default}}")
         return os.environ.get(name, reference[0])
+
+
+def input_variable(name: str) -> str:
+    """The environment variable that answers `${input:NAME}`, for which VS Code would prompt."""
+    return f"TWOGATE_INPUT_{re.sub('[^A-Za-z0-9]', '_', name).upper()}"
+
+
+def _variable(reference: re.Match[str]) -> str | None:
+    return input_variable(reference["input"]) if reference["input"] else reference["name"]
 
 
 Readers = Mapping[str, Callable[[Value], Any]]

@@ -15,7 +15,9 @@ _INDENT = re.compile(r"^[ \t]+(?=\")", re.M)
 _DECODER = json.JSONDecoder()
 
 
-class _Node(msgspec.Struct):
+class Node(msgspec.Struct):
+    """A value, and where the text has it."""
+
     start: int
     end: int
     value: Any
@@ -25,13 +27,13 @@ class _Node(msgspec.Struct):
 class _Member(msgspec.Struct):
     key: str | int
     start: int
-    node: _Node
+    node: Node
     comma: int | None
 
 
 def loads(text: str) -> Any:
     """Parse the text, or raise `json.JSONDecodeError`. An empty file is an empty object."""
-    return {} if _skip(text, 0) == len(text) else _parse(text).value
+    return {} if _skip(text, 0) == len(text) else parse(text).value
 
 
 def without_comments(text: str) -> str:
@@ -43,7 +45,7 @@ def put(text: str, keys: Sequence[str | int], value: object) -> str:
     """Replace or add a member of a container that exists."""
     if _skip(text, 0) == len(text):
         text = f"{text.rstrip()}\n{{}}\n".lstrip()
-    parent = _find(_parse(text), keys[:-1])
+    parent = _find(parse(text), keys[:-1])
     if member := _member(parent, keys[-1]):
         written = _written(text, value, _margin(text, member.start))
         return text[: member.node.start] + written + text[member.node.end :]
@@ -67,7 +69,7 @@ def put(text: str, keys: Sequence[str | int], value: object) -> str:
 
 def delete(text: str, keys: Sequence[str | int]) -> str:
     """Take a member out. Comments beside it stay."""
-    parent = _find(_parse(text), keys[:-1])
+    parent = _find(parse(text), keys[:-1])
     if (member := _member(parent, keys[-1])) is None:
         return text
     start, end = member.start, member.node.end
@@ -100,11 +102,11 @@ def _margin(text: str, at: int) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
 
-def _member(node: _Node, key: str | int) -> _Member | None:
+def _member(node: Node, key: str | int) -> _Member | None:
     return next((member for member in reversed(node.members) if member.key == key), None)
 
 
-def _find(node: _Node, keys: Sequence[str | int]) -> _Node:
+def _find(node: Node, keys: Sequence[str | int]) -> Node:
     for key in keys:
         if (member := _member(node, key)) is None:
             raise KeyError(key)
@@ -116,17 +118,18 @@ def _skip(text: str, at: int) -> int:
     return found.end() if (found := _BLANK.match(text, at)) else at
 
 
-def _parse(text: str) -> _Node:
+def parse(text: str) -> Node:
+    """Do as `loads`, and keep the place of each value."""
     root = _node(text, _skip(text, 0))
     if (end := _skip(text, root.end)) < len(text):
         raise json.JSONDecodeError("expected the end of the file", text, end)
     return root
 
 
-def _node(text: str, start: int) -> _Node:
+def _node(text: str, start: int) -> Node:
     if (closer := {"{": "}", "[": "]"}.get(text[start : start + 1])) is None:
         scalar, end = _DECODER.raw_decode(text, start)
-        return _Node(start, end, scalar)
+        return Node(start, end, scalar)
     members: list[_Member] = []
     at = _skip(text, start + 1)
     while not text.startswith(closer, at):
@@ -139,7 +142,7 @@ def _node(text: str, start: int) -> _Node:
         members.append(_Member(key, at, node, comma))
         at = after if comma is None else _skip(text, comma + 1)
     values = {member.key: member.node.value for member in members}
-    return _Node(start, at + 1, values if closer == "}" else list(values.values()), members)
+    return Node(start, at + 1, values if closer == "}" else list(values.values()), members)
 
 
 def _key(text: str, at: int) -> tuple[str, int]:

@@ -122,6 +122,8 @@ class Protected:
             *_IN_SYSTEM,
             *code,
             *_unconfined_server_code(settings),
+            # A variable such as NODE_OPTIONS would run the agent's code with the server's rights.
+            *map(str, settings.env_files),
         ]
         """The paths as they are named, with links unresolved. They need not exist."""
         self._of_agents = [os.path.join(at, n) for at in self.project_folders for n in AGENT_NAMES]

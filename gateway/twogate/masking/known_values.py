@@ -146,7 +146,7 @@ def _of_settings(settings: Settings) -> _Secrets:
         yield from ((name, secret) for _, secret in secrets_in(name, value, from_outside=True))
     for server in settings.servers.values():
         for name, value in (*server.env.items(), *server.headers.items()):
-            yield from secrets_in(name, value)
+            yield from secrets_in(name, value, from_outside=server.env_file is not None)
         for flag, word in zip(("", *server.args), server.args, strict=False):
             is_flag = flag.startswith("-") and "=" not in flag and not word.startswith("-")
             yield from secrets_in(flag if is_flag else "", word)

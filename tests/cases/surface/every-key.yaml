@@ -16,6 +16,7 @@ mcpServers:
     command: python
     args: [orders.py]
     env: {CI: "1"}
+    envFile: orders.vars
     cwd: .
     profile: workspace
     era: auto
@@ -42,6 +43,9 @@ mcpServers:
     name: orders
     description: Orders
     watchPaths: [.]
+    dev: {watch: src}
+    gallery: true
+    version: 1.0.0
     autoApprove: [lookup]
     alwaysAllow: [lookup]
     trust: true

@@ -15,3 +15,5 @@ class Facts(AgentFacts):
     protected_in_home = hook_files
     protected_in_system = ("/etc/gemini-cli",)
     secrets_in_home = (".gemini/oauth_creds.json",)
+
+    expands_bare_variables = True

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from twogate.config.sections.env_file import read_env_file
 from twogate.config.sections.network import split_web_url
 from twogate.config.sections.oauth import OAUTH_KEYS, read_oauth, secret_variables
 from twogate.config.settings import Server
@@ -14,6 +15,7 @@ from twogate.config.values import Value
 _KEYS = (
     *("command", "args", "env", "cwd", "profile", "url", "headers", "era", "shared", "idempotent"),
     *("tools", "excludeTools", "prefix", "strict_arguments", "arguments", "disabled", "oauth"),
+    "envFile",
 )
 _ROLES = ("read", "write", "url", "command")
 _ONLY = ("tools", "includeTools")
@@ -24,15 +26,19 @@ _REMOTE_TYPES = ("http", "streamable-http", "streamableHttp", "streamable_http",
 URL_KEYS = ("url", "httpUrl", "serverUrl")
 _HEADER_KEYS = ("headers", "http_headers")
 _REMOTE = (*URL_KEYS, *_HEADER_KEYS, "tcp", *OAUTH_KEYS)
-_OF_A_PROCESS = ("command", "args", "env", "cwd", "profile")
+_OF_A_PROCESS = ("command", "args", "env", "envFile", "cwd", "profile")
 _ERAS = ("auto", "handshake", "stateless")
 _OWN_HEADERS = re.compile(
     r"accept(-encoding)?|connection|content-.*|host|last-event-id|transfer-encoding"
     r"|mcp-(session-id|protocol-version|method|name|param-.*)"
 )
 # Notes, and grants of permission, which only a policy can give.
-_IGNORED = ("name", "description", "watchPaths", "autoApprove", "alwaysAllow", "trust")
-_FOREIGN = (*_ONLY, *_EXCEPT, *_TRANSPORT, *_REMOTE, *_IGNORED, "enabled", "timeout", "envFile")
+_IGNORED = (
+    *("name", "description", "watchPaths", "dev", "gallery", "version"),
+    *("autoApprove", "alwaysAllow", "trust"),
+)
+_FOREIGN = (*_ONLY, *_EXCEPT, *_TRANSPORT, *_REMOTE, *_IGNORED, "enabled", "timeout")
+SERVER_KEYS = (*_KEYS, *_FOREIGN)
 _UNSUPPORTED = "is not supported by this version of Twogate"
 
 
@@ -76,7 +82,7 @@ def _read_server(name: str, value: Value, profiles: Collection[str]) -> Server:
     server = Server(
         name=name,
         command=os.path.expanduser(keys["command"].word()) if "command" in keys else "",
-        cwd=keys["cwd"].folder() if "cwd" in keys else value.file.parent,
+        cwd=keys["cwd"].folder() if "cwd" in keys else value.start,
         args=keys["args"].each(Value.text) if "args" in keys else (),
         env=_environment(keys["env"]) if "env" in keys else {},
         profile=keys["profile"].choice(profiles, "profile") if "profile" in keys else "online",
@@ -89,6 +95,9 @@ def _read_server(name: str, value: Value, profiles: Collection[str]) -> Server:
         shared="shared" in keys and keys["shared"].flag(),
         idempotent=keys["idempotent"].each(_tool) if "idempotent" in keys else (),
     )
+    if "envFile" in keys and not urls:
+        file, variables = read_env_file(keys["envFile"])
+        server = replace(server, env={**variables, **server.env}, env_file=file)
     return _remote(server, urls, keys) if urls else server
 
 
@@ -162,8 +171,6 @@ def _check_foreign_keys(keys: Mapping[str, Value]) -> None:
             value.fail(f"a transport other than stdio, HTTP and SSE {_UNSUPPORTED}")
         elif key in _TRANSPORT:
             value.choice((*_LOCAL_TYPES, *_REMOTE_TYPES), "transport")
-        elif key == "envFile":
-            value.fail(f"reading variables from a file {_UNSUPPORTED}")
         elif key == "timeout":
             value.warn("not applied, as agents differ on its unit; the profile sets the limits")
 
