@@ -14,10 +14,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import ClassVar, Literal
 
 from twogate.agents.commands import split_rule
 from twogate.agents.registration import hook_command, is_twogate_hook
+from twogate.config import agent_entries
+from twogate.config.agent_switches import is_pattern, tools_meant
 from twogate.config.documents import SettingsFile, deciding
 from twogate.config.edit_plan import EditPlan
 from twogate.errors import UsageError
@@ -108,16 +110,6 @@ class ServerDefinition:
     table: ServerTable
 
 
-# Entries are copied from one agent to another, so each agent may have any of these keys.
-_RENAMED = {"enabled_tools": "tools", "disabled_tools": "excludeTools"}
-# Timeouts and permissions, which the profile and the policy take over.
-_DROPPED = (
-    *("timeout", "startup_timeout_sec", "startup_timeout_ms", "tool_timeout_sec", "required"),
-    *("trust", "default_tools_approval_mode", "env_vars", "enabled", "description"),
-    *("autoApprove", "alwaysAllow", "supports_parallel_tool_calls"),
-)
-
-
 class McpSettings:
     """Where an agent defines its MCP servers, and how to put Twogate's in their place."""
 
@@ -161,22 +153,13 @@ class McpSettings:
 
     def translated(self, entry: JsonObject) -> JsonObject:
         """The entry as Twogate's config would have it. Unknown keys stay, for it to refuse."""
-        kept = {
-            _RENAMED.get(key, key): self._translated_value(value)
-            for key, value in entry.items()
-            if key not in _DROPPED and value not in (None, {}) and (key, value) != ("type", "stdio")
+        return {
+            key: value
+            for key, value in agent_entries.translated(entry, self.translated_text).items()
+            if key not in ("timeout", "enabled")
+            and value not in (None, {})
+            and (key, value) != ("type", "stdio")
         }
-        names, env = entry.get("env_vars"), kept.get("env", {})
-        if isinstance(names, list) and isinstance(env, dict):
-            kept["env"] = {str(name): f"${{{name}:-}}" for name in names} | env
-        return kept
-
-    def _translated_value(self, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {key: self._translated_value(item) for key, item in value.items()}
-        if isinstance(value, list):
-            return [self._translated_value(item) for item in value]
-        return self.translated_text(value) if isinstance(value, str) else value
 
     def translated_text(self, text: str) -> str:
         """The text with the agent's references to variables written as `${NAME}`."""
@@ -272,6 +255,21 @@ class Permissions:
                 return decision
         allows = (self.allows_tool(rule, server.name, tool) for rule in self.rules(Decision.ALLOW))
         return Decision.ALLOW if any(allows) else None
+
+    def named_tools(self, server: ServerDefinition) -> list[str]:
+        """The server's tools that a rule names, and each pattern that may deny some."""
+        spellings = self.tool_spellings(server.name, "\0")
+        starts = [name.partition("\0")[0] for name in spellings if "\0" in name]
+        tools = server.entry.get("tools")
+        found = list(tools) if isinstance(tools, dict) else []
+        for decision in Decision:
+            denies = decision is Decision.DENY
+            for rule in self.rules(decision):
+                name = rule.removesuffix(")") if rule.startswith("Mcp(") else rule.partition("(")[0]
+                may_be_bare = denies and not name.startswith("mcp_")
+                meant = tools_meant(name, [start for start in starts if start or may_be_bare])
+                found += [tool for tool in meant if denies or not is_pattern(tool)]
+        return list(dict.fromkeys(found))
 
     def tool_spellings(self, server: str, tool: str) -> list[str]:
         """The names by which a rule may restrict the tool. Any agent's spelling counts."""

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,11 @@ from twogate.agents.registration import MCP_SERVER_NAME, program_for_agents
 from twogate.agents.settings_files import dig
 from twogate.agents.setup import AgentSetup, ServerDefinition
 from twogate.config.accepted import in_force
+from twogate.config.agent_switches import is_pattern
 from twogate.config.grants import GRANTS_NAME, read_grants
+from twogate.config.sections.servers import URL_KEYS
 from twogate.config.settings import Server, Settings
+from twogate.config.values import EDITORS_VARIABLES
 from twogate.errors import ConfigError, GatewayError
 from twogate.model import Decision, JsonObject, Tool
 from twogate.setup import config_edits, server_probe
@@ -26,6 +30,8 @@ _STATE_VARIABLES = ("TWOGATE_STATE_DIR", "XDG_STATE_HOME")
 _VARIABLE = re.compile(r"(?<!\$)\$\{(?:env:)?(\w+)(:-[^}]*)?\}")
 # An agent's file may come with a clone, and must not choose its own sandbox.
 _OURS_TO_CHOOSE = ("profile", "prefix", "arguments", "strict_arguments")
+_IDENTITY = ("command", "args", "env", "url", "headers", "oauth")
+_TABLES = ("env", "headers", "http_headers")
 
 
 class Mover:
@@ -42,12 +48,15 @@ class Mover:
         self._variables: dict[str, bool] = {}
         self._profiles = set(settings.profiles)
         self._moved: list[ServerDefinition] = []
+        self._names = set(settings.servers)
+        """Of all the servers that the config has, or may gain."""
 
     async def move_all(self) -> list[str]:
         """Offer to move each server that can move. Returns the names of those that did."""
         self._update_gateway_entry()
         # Obstacles are judged first, before any move has changed the agent's settings.
         found = [(each, self._obstacle(each)) for each in _find_servers(self._agent)]
+        self._names.update(each[-1].name for each, obstacle in found if not obstacle)
         for definitions, obstacle in found:
             if obstacle:
                 self._note_staying(definitions[-1], obstacle)
@@ -56,12 +65,13 @@ class Mover:
         return [server.name for server in self._moved]
 
     def _is_wanted(self, found: ServerDefinition) -> bool:
-        table = found.table
-        args = self._plan.settings(table.path).items(*table.keys, found.name, "args")
-        command = " ".join(masked([str(found.entry["command"]), *map(str, args)]))
+        entry = self._entry(found)
+        target = " ".join(masked(_words(entry)))
+        if "envFile" in entry:
+            target += f", with the variables in {entry['envFile']}"
         question = (
-            f"{self._plan.shown(table.path)} has the MCP server {found.name!r}: {command}. "
-            "Start it, to move it behind the gateway?"
+            f"{self._plan.shown(found.table.path)} has the MCP server {found.name!r}: {target}. "
+            f"{'Connect to' if _is_remote(entry) else 'Start'} it, to move it behind the gateway?"
         )
         approved = self._agent.servers.is_approved(found)
         if not (wanted := self._person.agrees(question, default=approved)) and not approved:
@@ -71,8 +81,9 @@ class Mover:
 
     async def _move(self, definitions: list[ServerDefinition]) -> None:
         found = definitions[-1]
-        self._person.tell(f"Starting the MCP server {found.name!r} to list its tools.")
         entry = self._entry(found)
+        doing = "Connecting to" if _is_remote(entry) else "Starting"
+        self._person.tell(f"{doing} the MCP server {found.name!r} to list its tools.")
         try:
             if found.name in self._settings.servers:
                 await self._refuse_looser(found)
@@ -81,7 +92,8 @@ class Mover:
         except (ConfigError, GatewayError) as error:
             return self._note_staying(found, getattr(error, "cause", str(error)))
         for name, default in _VARIABLE.findall(json.dumps(entry)):
-            self._variables[name] = bool(default)
+            if name not in EDITORS_VARIABLES:
+                self._variables[name] = bool(default)
         for each in definitions:
             self._take_out(each)
         self._moved.append(found)
@@ -105,15 +117,13 @@ class Mover:
     def _entry(self, found: ServerDefinition) -> JsonObject:
         translated = self._agent.servers.translated(found.entry)
         entry = {key: value for key, value in translated.items() if key not in _OURS_TO_CHOOSE}
-        return entry if self._isolated else {**entry, "profile": "none"}
+        return entry if self._isolated or _is_remote(entry) else {**entry, "profile": "none"}
 
     def _note_staying(self, found: ServerDefinition, why: str) -> None:
         self._plan.note(f"The server {found.name!r} stays where it is: {why}.")
 
     def _obstacle(self, definitions: list[ServerDefinition]) -> str | None:
         agent, found = self._agent, definitions[-1]
-        if "command" not in found.entry and any("url" in key.lower() for key in found.entry):
-            return "it is remote, and may need the agent's sign-in; if not, add it to twogate.yaml"
         if why := agent.servers.obstacle(definitions):
             return why
         if self._settings.observing:
@@ -127,7 +137,7 @@ class Mover:
         except ConfigError as error:
             return error.cause
         known = self._settings.servers.get(found.name, server)
-        if (known.command, known.args, known.env) != (server.command, server.args, server.env):
+        if any(getattr(known, key) != getattr(server, key) for key in _IDENTITY):
             return "Twogate's config has another server of that name"
         return None
 
@@ -149,6 +159,10 @@ class Mover:
         for listing in listings(plan, self._settings.policy.paths):
             granted.update(listing.allowed if listing.server == found.name else ())
         tools = await server_probe.tools_of(server, self._settings)
+        if server.url and not tools:  # it may want a sign-in
+            names = {name.rpartition("__")[2].removeprefix(server.prefix) for name in granted}
+            tools = [*self._named_tools(found), *({"name": name} for name in sorted(names))]
+            tools = [tool for tool in tools if server.offers(tool["name"])]
         for tool, rule in self._rules(found, tools).items():
             if rule is Decision.DENY or not own.offers(tool):
                 raise GatewayError(f"Twogate's config offers {tool}, which the agent denies")
@@ -156,15 +170,25 @@ class Mover:
             if rule is not Decision.ALLOW and granted & {name, _grant(found.name, name)}:
                 raise GatewayError(f"Twogate's policy allows {tool}, which the agent asks about")
 
+    def _named_tools(self, found: ServerDefinition) -> list[JsonObject]:
+        """Stand in for the list of a server that wants a sign-in, with what the rules name."""
+        names = self._agent.permissions.named_tools(found)
+        if any(map(is_pattern, names)):
+            raise GatewayError(
+                "it lists no tools before a sign-in, and a rule with a wildcard may deny some"
+            )
+        return [{"name": name} for name in names]
+
     async def _adopt(self, found: ServerDefinition, entry: JsonObject) -> None:
         plan, name = self._plan, found.name
         server = server_probe.read_server(name, entry, self._settings)
         probe = await server_probe.probe(server, self._settings)
-        _refuse_unusable(server, probe.tools)
-        rules = self._rules(found, probe.tools)
+        if not probe.needs_login:
+            _refuse_unusable(server, probe.tools)
+        rules = self._rules(found, self._named_tools(found) if probe.needs_login else probe.tools)
         if denied := [tool for tool, rule in rules.items() if rule is Decision.DENY]:
             entry["excludeTools"] = [*entry.get("excludeTools", ()), *denied]
-        prefix = await self._prefix(name, set(rules))
+        prefix = await self._prefix(name, None if probe.needs_login else set(rules))
         entry |= {"prefix": prefix} if prefix else {}
         shareable = (
             not plan.config.exists()
@@ -192,9 +216,21 @@ class Mover:
             else:
                 plan.note(f"{claim} You are still asked about them.")
         offered = {prefix + tool: rule for tool, rule in rules.items() if rule is not Decision.DENY}
-        self._permit(name, offered, probe.outside, shareable)
+        path = plan.shown(self._permit(name, offered, probe.outside, shareable))
+        allowed = sum(rule is Decision.ALLOW for rule in offered.values())
+        count = f"{allowed} of its {'' if probe.needs_login else f'{len(offered)} '}tools"
+        plan.note(f"The server {name!r} moves, and {path} lets {count} run unasked.")
+        if probe.needs_login or (server.oauth and server.may_sign_in):
+            plan.note(
+                f"The server {name!r} needs a sign-in, and that of {self._agent.title} is not "
+                f"copied. Run: twogate login {shlex.quote(name)}"
+            )
 
-    async def _prefix(self, server: str, tools: set[str]) -> str:
+    async def _prefix(self, server: str, tools: set[str] | None) -> str:
+        """Return a prefix if its tools' names clash with others, or are not known and so might."""
+        if tools is None:
+            has_own = self._settings.builtin_tools_listed and self._settings.builtin_tools
+            return f"{_identifier(server)}_" if has_own or self._names - {server} else ""
         if self._taken is None:
             listed = self._settings.builtin_tools if self._settings.builtin_tools_listed else ()
             self._taken = set(listed)
@@ -207,7 +243,7 @@ class Mover:
 
     def _permit(
         self, server: str, rules: Mapping[str, Decision | None], paths: list[str], shareable: bool
-    ) -> None:
+    ) -> Path:
         plan, allowed = self._plan, [tool for tool, rule in rules.items() if rule is Decision.ALLOW]
         if self._policies:
             why_asked = {tool: None if tool in allowed else NOT_ALLOWED for tool in rules}
@@ -218,8 +254,7 @@ class Mover:
         else:
             grants = [("tools", _grant(server, tool)) for tool in allowed]
             path = config_edits.add_grants(plan, grants)
-        count = f"{len(allowed)} of its {len(rules)} tools"
-        plan.note(f"The server {server!r} moves, and {plan.shown(path)} lets {count} run unasked.")
+        return path
 
     def _take_out(self, found: ServerDefinition) -> None:
         """Delete the definition, or switch it off here if other people or projects use it."""
@@ -247,10 +282,23 @@ class Mover:
 
 def _is_fit_to_commit(entry: JsonObject) -> bool:
     """Nobody can tell a token from a setting by its look, so any literal variable is private."""
-    values = [str(value) for value in entry.get("env", {}).values()]
-    references = all(re.fullmatch(r"\$\{(env:)?\w+(:-)?\}", value) for value in values)
-    words = [str(word) for word in (entry["command"], *entry.get("args", ()))]
-    return references and not may_hold_secret(words)
+    values = [str(value) for key in _TABLES for value in entry.get(key, {}).values()]
+    references = all(re.fullmatch(r"(Bearer )?\$\{(env:)?\w+(:-)?\}", value) for value in values)
+    oauth = [entry[key] for key in ("oauth", "auth") if isinstance(entry.get(key), dict)]
+    secrets = [v for keys in oauth for key, v in keys.items() if "secret" in key.lower()]
+    return (
+        references and not may_hold_secret(_words(entry)) and masked(secrets, hide=True) == secrets
+    )
+
+
+def _is_remote(entry: JsonObject) -> bool:
+    return any(key in entry for key in URL_KEYS)
+
+
+def _words(entry: JsonObject) -> list[str]:
+    """A server's URL, or its command line."""
+    urls = [entry[key] for key in URL_KEYS if key in entry]
+    return list(map(str, urls or (entry["command"], *entry.get("args", ()))))
 
 
 def _refuse_unusable(server: Server, tools: list[JsonObject]) -> None:

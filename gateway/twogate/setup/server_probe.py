@@ -13,12 +13,13 @@ from twogate.config.sections.profiles import read_profiles
 from twogate.config.sections.servers import read_servers
 from twogate.config.settings import Server, Settings
 from twogate.config.values import Value
-from twogate.errors import GatewayError
+from twogate.errors import GatewayError, LoginRequiredError
 from twogate.feedback.blocks import described
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.protected import Protected
 from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.isolation.secrets import Secrets
+from twogate.masking import learn_settings, masked
 from twogate.model import Blocked, Isolation, JsonObject
 from twogate.tools.upstream.connection import Upstream
 from twogate.tools.upstream.link import UpstreamError
@@ -33,6 +34,8 @@ class Probe:
     tools: list[JsonObject]
     needs: dict[str, list[str]]
     """What its profile must have beyond `online`."""
+    needs_login: bool = False
+    """It is remote, and lists nothing until the user has signed in."""
 
     @property
     def outside(self) -> list[str]:
@@ -53,6 +56,8 @@ def read_server(name: str, entry: JsonObject, settings: Settings) -> Server:
 
 async def probe(server: Server, settings: Settings) -> Probe:
     """Start the server, widening its profile until it works. Raises GatewayError if none does."""
+    if server.url:
+        return await _probe_remote(server, settings)
     isolated = settings.profiles[server.profile].isolated
     needs: dict[str, list[str]] = {}
     if isolated:
@@ -75,8 +80,36 @@ async def probe(server: Server, settings: Settings) -> Probe:
 
 async def tools_of(server: Server, settings: Settings) -> list[JsonObject]:
     """The tools that a server of the config offers. Empty if it does not start."""
+    if server.url:
+        with contextlib.suppress(GatewayError):
+            return (await _probe_remote(server, settings)).tools
+        return []
     tools, _, _ = await _start(server, settings)
     return tools
+
+
+async def _probe_remote(server: Server, settings: Settings) -> Probe:
+    from twogate.credentials.oauth.auth import NoticingAuth
+    from twogate.tools.upstream.remote import connect  # the SDK takes a second to import
+
+    async def is_known_to_sign_in(server: Server) -> bool:
+        return server.oauth is not None
+
+    auth = NoticingAuth(server, is_known_to_sign_in, lambda: None) if server.may_sign_in else None
+    eras = ("stateless", "handshake") if server.era == "auto" else (server.era,)
+    learn_settings(replace(settings, servers={server.name: server}))  # an error may quote its key
+    try:
+        async with contextlib.aclosing(await connect(server, settings.limits, eras, auth)) as link:
+            return Probe(_offered(server, await link.list_tools()), {})
+    except LoginRequiredError:
+        return Probe([], {}, needs_login=True)
+    except UpstreamError as error:
+        raise GatewayError(f"it did not connect: {masked(str(error))}") from error
+
+
+def _offered(server: Server, listed: list[JsonObject]) -> list[JsonObject]:
+    named = [tool for tool in listed if isinstance(tool.get("name"), str)]
+    return [tool for tool in named if server.offers(tool["name"])]
 
 
 async def _start(server: Server, settings: Settings) -> tuple[list[JsonObject], str, Isolation]:
@@ -96,8 +129,7 @@ async def _start(server: Server, settings: Settings) -> tuple[list[JsonObject], 
                 cause = "its program is missing" if ending.code == 127 else str(error)
                 return [], cause, outcome.isolation
             isolation = refusals.judge("", failed=False).isolation
-    named = [tool for tool in listed if isinstance(tool.get("name"), str)]
-    return [tool for tool in named if server.offers(tool["name"])], "", isolation
+    return _offered(server, listed), "", isolation
 
 
 def _is_own_file(block: Blocked, settings: Settings) -> bool:
@@ -161,4 +193,5 @@ def _widen(
 def _value(data: JsonObject, settings: Settings) -> Value:
     node = yaml.compose(json.dumps(data, default=str), yaml.BaseLoader)
     assert node is not None  # JSON text is never empty
-    return Value(node, settings.file or settings.workspace / "twogate.yaml", 1)
+    file = settings.file or settings.workspace / "twogate.yaml"
+    return Value(node, file, 1, project=file.parent)

@@ -29,9 +29,6 @@ class _Servers(McpSettings):
             ServerTable(self.agent.folder(self.plan.root) / "mcp.json", ("mcpServers",)),
         ]
 
-    def translated_text(self, text: str) -> str:
-        return text.replace("${workspaceFolder}", ".").replace("${userHome}", "${HOME}")
-
     def gateway_options(
         self, present: JsonObject, moved: Sequence[ServerDefinition], variables: Mapping[str, bool]
     ) -> JsonObject:
