@@ -81,6 +81,13 @@ def test_what_no_remote_server_needs_is_dropped(read):
     assert read({"mcpServers": {"s": entry}}).servers["s"].headers == {"X": "1"}
 
 
+def test_the_users_file_has_this_projects_servers_and_switches(read):
+    own = {"mcpServers": {"c": RUN}, "disabledMcpServers": ["a"]}
+    projects = {str(Path.cwd()): own, "/elsewhere": {"mcpServers": {"d": RUN}}}
+    file = {"mcpServers": {"a": RUN, "b": RUN}, "projects": projects}
+    assert list(read(file).servers) == ["c", "b"]
+
+
 def test_codex_expands_only_the_variables_that_it_names(read, monkeypatch):
     monkeypatch.setenv("KEY", "k")
     text = f"""[mcp_servers]

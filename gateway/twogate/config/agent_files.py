@@ -80,7 +80,7 @@ def as_config(top: Value, keys: Collection[str], here: Callable[[], Path]) -> Va
     blocks = list(_blocks(data, keys))
     project = _project(file, here)
     # Claude Code keeps each project's own servers and switches in the user's file.
-    if isinstance(at(data, "projects"), dict) and at(data, "projects", name := str(here())):
+    if "projects" in data and isinstance(at(data, "projects", name := str(here())), dict):
         blocks.insert(0, ("projects", name, "mcpServers"))
         data = data | {k: v for k, v in data["projects"][name].items() if k.startswith("disabled")}
     if not blocks:
