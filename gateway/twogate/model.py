@@ -119,6 +119,8 @@ class Tool:
     """The MCP definition as its server gave it, under the server's own name for the tool."""
     server: str | None = None
     """None for a built-in tool."""
+    account: str = field(default="", repr=False)
+    """The key of the account that it was listed for, if people sign in to its server."""
 
 
 @dataclass(frozen=True)
@@ -414,6 +416,8 @@ class Outcome:
     """What to say of a failure with no block, in place of clearing the sandbox."""
     turned_away: Retry | None = None
     """Set if a remote server did not take the call, so that nothing ran: when to send it again."""
+    needs_login: bool = False
+    """It was turned away because its caller has to sign in to the server."""
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,8 @@ COMMANDS = {
         "opening:open_access",
         "Open a path, host, socket, variable or credential in the sandbox. Alone, list those.",
     ),
+    "login": ("login:login", "Sign in to a remote MCP server, with OAuth."),
+    "logout": ("login:logout", "Sign out of a remote MCP server, and revoke its tokens."),
     "doctor": (
         "doctor:doctor",
         "Check the config, the policies, the agents' hooks, the state and the sandbox.",

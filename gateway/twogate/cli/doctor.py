@@ -27,7 +27,7 @@ from twogate.config.load import (
 )
 from twogate.config.openings import access_of, openings_of
 from twogate.config.projects import outside_home
-from twogate.config.settings import Credential, Profile, Settings
+from twogate.config.settings import Credential, Profile, Server, Settings
 from twogate.errors import TwogateError
 from twogate.formats.text import visible
 from twogate.isolation.diagnosis import causes
@@ -100,6 +100,8 @@ async def _checks(config: Path | None) -> AsyncIterator[Check]:
             yield await _credential(credential, settings)
     for check in chain(_waiting(config), _hooks(config), _state(config)):
         yield check
+    for check in filter(None, [await _login(each, settings) for each in settings.servers.values()]):
+        yield check
     names = {"built-in tools and `twogate run`": settings.profile}
     names |= {f"server '{name}'": server.profile for name, server in settings.servers.items()}
     profiles = {user: settings.profiles[name] for user, name in names.items()}
@@ -139,6 +141,20 @@ async def _credential(credential: Credential, settings: Settings) -> Check:
         return Check("credential", "warn", str(error), "no_value", remedy)
     hosts = ", ".join(map(str, credential.hosts))
     return Check("credential", "ok", f"'{credential.name}' has a value, for {hosts}")
+
+
+async def _login(server: Server, settings: Settings) -> Check | None:
+    if not (server.oauth or server.may_sign_in):
+        return None
+    from twogate.credentials.oauth.status import login_status  # which few configs need
+
+    try:
+        found = await login_status(server, settings.place)
+    except TwogateError as error:
+        return Check("login", "fail", str(error), "no_token")
+    if found and found.remedy:
+        return Check("login", "warn", found.detail, "not_signed_in", found.remedy)
+    return Check("login", "ok", found.detail) if found else None
 
 
 def _waiting(config: Path | None) -> Iterator[Check]:

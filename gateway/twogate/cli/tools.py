@@ -12,6 +12,7 @@ from twogate.cli.options import ConfigOption, JsonOption, YesOption
 from twogate.config.folders import local_principal
 from twogate.config.load import load_settings
 from twogate.config.settings import Settings
+from twogate.credentials.oauth.logins import login_command
 from twogate.errors import UsageError
 from twogate.formats.text import shorten
 from twogate.model import JsonObject, Principal, Tool
@@ -121,6 +122,8 @@ async def _offered_tools(settings: Settings, who: Principal) -> tuple[list[Tool]
 
     async with Gateway.open(settings) as gateway:
         await gateway.tools.instructions(None)  # to notice a change
+        for server in gateway.tools.lacking_login:
+            output.warn(f"you are not signed in to {server!r}. Run: {login_command(server)}")
         return await gateway.tools.pinned(), await gateway.tools.denied(who)
 
 

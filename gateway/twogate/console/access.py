@@ -33,15 +33,15 @@ _LASTS = 12 * 3600.0
 _OWN_PAGE = re.compile(rf"{ROOT}/(?!sign-)[!-\[\]-~]*")
 
 
-def _is_secure(request: Request) -> bool:
+def is_secure(request: Request) -> bool:
     """Return whether the browser came by the https address, and not straight to the port."""
     url: str = request.app.state.gateway.settings.serve.url
     return url == f"https://{request.headers.get('host', '').lower()}"
 
 
-def _cookie_name(request: Request) -> str:
+def cookie_name(request: Request) -> str:
     """Return a name with the port in it, so that two consoles do not sign each other out."""
-    return "__Host-twogate" if _is_secure(request) else f"twogate-{request.url.port or 80}"
+    return "__Host-twogate" if is_secure(request) else f"twogate-{request.url.port or 80}"
 
 
 def _is_still_allowed(authenticated: str, gateway: Gateway) -> bool:
@@ -53,7 +53,7 @@ def _is_still_allowed(authenticated: str, gateway: Gateway) -> bool:
 
 
 def _visitor(request: Request, gateway: TheGateway) -> SignIn:
-    held = sign_ins.find(gateway.state, request.cookies.get(_cookie_name(request), ""))
+    held = sign_ins.find(gateway.state, request.cookies.get(cookie_name(request), ""))
     if held is None or not _is_still_allowed(held.authenticated, gateway):
         raise HTTPException(401, "")
     request.state.visitor = held
@@ -93,9 +93,22 @@ async def _form_fields(request: Request) -> dict[str, str]:
         raise HTTPException(400, f"The form cannot be read: {error}") from error
 
 
+AnyForm = Annotated[dict[str, str], Depends(_form_fields)]
+"""The fields of a form whose sender has yet to show who they are."""
+
+
+def has_key(fields: dict[str, str], visitor: SignIn) -> bool:
+    """Take the key out of a form's fields, and return whether it is this visitor's."""
+    return hmac.compare_digest(tokens.digest(fields.pop("key", "")), visitor.key)
+
+
+def secret_in(typed: str) -> str:
+    return typed.strip().removeprefix("Bearer ").strip()
+
+
 async def _own_form(request: Request, visitor: SignedIn) -> dict[str, str]:
     fields = await _form_fields(request)
-    if not hmac.compare_digest(tokens.digest(fields.pop("key", "")), visitor.key):
+    if not has_key(fields, visitor):
         raise HTTPException(
             401, "Nothing was done: the form lacks this browser's key. Sign in, with scripts on."
         )
@@ -128,9 +141,7 @@ def ask(request: Request, code: str = "") -> Response:
 
 
 @router.post("/sign-in")
-async def sign_in(
-    request: Request, gateway: TheGateway, form: Annotated[dict[str, str], Depends(_form_fields)]
-) -> Response:
+async def sign_in(request: Request, gateway: TheGateway, form: AnyForm) -> Response:
     # With no key yet, this is what keeps another site from signing a browser in as someone else.
     if "origin" not in request.headers:
         raise HTTPException(403, "Sign in from this console's own page.")
@@ -144,16 +155,16 @@ async def sign_in(
         return sign_in_page(request, f"Not signed in: {error}.", wanted)
     cookie, key = await sign_ins.begin(gateway.state, holder)
     response = page(request, "signed_in.html", key=key, wanted=wanted)
-    response.set_cookie(_cookie_name(request), cookie, secure=_is_secure(request), httponly=True)
+    response.set_cookie(cookie_name(request), cookie, secure=is_secure(request), httponly=True)
     return response
 
 
 @router.post("/sign-out")
 async def sign_out(request: Request, gateway: TheGateway, _: Form) -> Response:
-    name = _cookie_name(request)
+    name = cookie_name(request)
     await sign_ins.end(gateway.state, request.cookies[name])
     response = RedirectResponse(f"{ROOT}/sign-in", 303, {"Clear-Site-Data": '"storage"'})
-    response.delete_cookie(name, secure=_is_secure(request), httponly=True)
+    response.delete_cookie(name, secure=is_secure(request), httponly=True)
     return response
 
 
@@ -166,7 +177,7 @@ async def _by_link(gateway: Gateway, code: str) -> SignIn:
 
 
 async def _by_token(identities: Identities, typed: str) -> SignIn:
-    secret = typed.strip().removeprefix("Bearer ").strip()
+    secret = secret_in(typed)
     who = await identities.of(secret)
     if Role.AGENT in who.roles or not who.roles:
         raise TokenError("this takes the token of an approver or an auditor, and never an agent's")

@@ -11,9 +11,10 @@ from starlette.responses import RedirectResponse, Response
 from starlette.staticfiles import StaticFiles
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from twogate.console import access, approvals, audit, overview, policy, sessions
+from twogate.console import access, approvals, audit, overview, policy, server_login, sessions
 from twogate.console.render import ROOT, page
 from twogate.console.verification import Verification
+from twogate.credentials.oauth import logins
 from twogate.diagnostics import log
 from twogate.entrances.http.access import Identities
 from twogate.entrances.http.responses import public_message
@@ -75,6 +76,7 @@ def _pages(gateway: Gateway) -> FastAPI:
     app.state.verification = Verification(gateway.settings.place)
     for router in (access.router, *PAGES):
         app.include_router(router, prefix=ROOT)
+    app.include_router(server_login.router, prefix=logins.PAGES)
     for start in ("/", ROOT, f"{ROOT}/"):
         app.add_route(start, lambda _: RedirectResponse(f"{ROOT}/approvals", 303))
     app.mount(f"{ROOT}/static", StaticFiles(packages=[("twogate.console", "static")]))

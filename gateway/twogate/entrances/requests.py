@@ -96,7 +96,7 @@ async def call(
     if model_apis.is_respelt(sent):
         # The list may have come from another replica. The call reports a server's failure.
         with contextlib.suppress(GatewayError):
-            named = model_apis.real_call(sent, await gateway.tools.pinned())
+            named = model_apis.real_call(sent, await gateway.tools.pinned(caller))
     result = await gateway.call(named, wait)
     return await at_once_or_in_thread(model_apis.answer, result, api, sent.tool)
 

@@ -108,6 +108,11 @@ def gateway_error(call: ToolCall, cause: str) -> Result:
     )
 
 
+def login_needed(call: ToolCall, *advice: str) -> Result:
+    after = "Nothing ran. Once they have signed in, list the tools again and send a new call."
+    return _stopped(call, Status.GATEWAY_ERROR, Retry.LATER, "Sign-in needed:", *advice, after)
+
+
 def over_budget(call: ToolCall, over: OverBudget) -> Result:
     retry = Retry.AFTER_CHANGE if over.limit == "max_repeats" else Retry.NEVER
     return _stopped(call, Status.BUDGET_EXHAUSTED, retry, "Budget exhausted:", _limit_reached(over))
@@ -362,6 +367,9 @@ def _turned_away(admitted: Admitted, outcome: Outcome, retry: Retry) -> Result:
 def finished(admitted: Admitted, outcome: Outcome) -> Result:
     """Return the result of a call that was started."""
     call = admitted.call
+    if outcome.needs_login:
+        result = login_needed(call, *outcome.notes)
+        return replace(result, permission=admitted.permission, isolation=outcome.isolation)
     if outcome.turned_away:
         return _turned_away(admitted, outcome, outcome.turned_away)
     isolation, notes = outcome.isolation, list(outcome.notes)

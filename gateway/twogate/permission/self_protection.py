@@ -32,7 +32,7 @@ _HARMLESS = {
 }
 _SUBCOMMANDS = {
     *("allow", "approvals", "audit", "call", "hook", "init", "mcp", "policy", "run", "serve"),
-    *("open", "session", "state", "token", "tools", "trust"),
+    *("login", "logout", "open", "session", "state", "token", "tools", "trust"),
 }
 _TWOGATE = re.compile(r"(-m|.*/)?twogate(/start_hook\.py)?")
 _LAUNCHERS = re.compile(r"(python|pypy)[\d.]*|py|uvx?|pipx|poetry|pdm|hatch|pipenv|conda|mamba")

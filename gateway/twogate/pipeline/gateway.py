@@ -46,20 +46,34 @@ class Gateway:
     """
 
     def __init__(
-        self, settings: Settings, isolator: Isolator, policy: LivePolicy, wait: float
+        self,
+        settings: Settings,
+        isolator: Isolator,
+        policy: LivePolicy,
+        wait: float,
+        served_at: str = "",
     ) -> None:
         self.settings, self.isolator, self.policy, self._wait = settings, isolator, policy, wait
         self.monitors: list[Monitor] = []
-        self._pipeline = pipeline = Pipeline(settings, isolator, policy)
+        self._pipeline = pipeline = Pipeline(settings, isolator, policy, served_at)
+        self.logins = pipeline.logins
         self._recorder, self.waiting = pipeline.recorder, pipeline.waiting
         self.tools, self.handovers = OfferedTools(pipeline), Handovers(pipeline, self.monitors)
 
     @classmethod
     @asynccontextmanager
     async def open(
-        cls, settings: Settings, default_wait: float = 0, *, start_servers: bool = True
+        cls,
+        settings: Settings,
+        default_wait: float = 0,
+        *,
+        start_servers: bool = True,
+        served_at: str = "",
     ) -> AsyncIterator[Self]:
-        """`default_wait` is how long a call waits for approval if the config does not say."""
+        """`default_wait` is how long a call waits for approval if the config does not say.
+
+        `served_at` is the address of `serve`, under which each principal has their own logins.
+        """
         wait = default_wait if settings.approvals.wait is None else settings.approvals.wait
         async with tracing() as monitors, _closed_in_full() as stack:
             isolator = Isolator(settings, routes_for)
@@ -71,7 +85,7 @@ class Gateway:
                 isolator.prepare_for_servers()  # while the policy's worker starts
             policy = await LivePolicy.open(settings.policy, settings.limits)
             stack.push_async_callback(policy.aclose)
-            gateway = cls(settings, isolator, policy, wait)
+            gateway = cls(settings, isolator, policy, wait, served_at)
             gateway.monitors += monitors
             stack.push_async_callback(gateway._recorder.aclose)
             stack.push_async_callback(gateway._pipeline.aclose)
@@ -191,11 +205,24 @@ class OfferedTools:
     @property
     def known(self) -> list[Tool]:
         """The tools that have been listed so far. No server is asked."""
-        return self._toolbox.tools
+        return self._toolbox.known(None)
 
-    async def pinned(self) -> list[Tool]:
+    def known_to(self, caller: Caller) -> list[Tool]:
+        """As `known`, with those behind this caller's own logins under `serve`."""
+        return self._toolbox.known(caller)
+
+    @property
+    def lacking_login(self) -> list[str]:
+        """The servers that the user has yet to sign in to, outside `serve`."""
+        return [str(tool.server) for tool in self._toolbox.login_tools(None)]
+
+    async def meet(self, caller: Caller, client: Client) -> None:
+        """Connect to the servers that this caller signs in to, and note whose client this is."""
+        await self._toolbox.meet(caller, client)
+
+    async def pinned(self, caller: Caller | None = None) -> list[Tool]:
         """Every tool as a model may see it: with its pinned definition, and without secrets."""
-        return await self._pinned(await self._toolbox.on_offer())
+        return await self._pinned(await self._toolbox.on_offer(caller))
 
     async def _pinned(self, tools: list[Tool]) -> list[Tool]:
         state = await self._recorder.open()
@@ -205,9 +232,10 @@ class OfferedTools:
 
     async def offer(self, caller: Caller) -> list[Tool]:
         """As `pinned`, less what the policy always denies this caller. The log records both."""
-        current = await self._toolbox.on_offer()  # a call is judged on these, not on their pins
+        current = await self._toolbox.on_offer(caller)  # a call is judged on these, not on pins
         denied = await self._lists.left_out(caller.principal, current)
         tools = [tool for tool in await self._pinned(current) if tool.name not in denied]
+        tools += self._toolbox.login_tools(caller)  # which run nothing, so no rule sees them
         offered = [{"name": t.name, "server": t.server, "definition": t.definition} for t in tools]
         left_out = {"denied": denied} if denied else {}
         await self._recorder.event("tools_offered", caller, {"tools": offered, **left_out})
@@ -215,9 +243,10 @@ class OfferedTools:
 
     async def instructions(self, caller: Caller | None) -> dict[str, str]:
         """The servers' instructions as pinned. The log records what a caller is shown of them."""
-        if not (given := self._toolbox.instructions):
+        if not (given := self._toolbox.instructions(caller)):
             return {}
-        pinned = await self._pins.instructions(await self._recorder.open(), given)
+        state, accounts = await self._recorder.open(), self._toolbox.accounts(caller)
+        pinned = await self._pins.instructions(state, given, accounts)
         shown = {server: masked(text) for server, text in pinned.items() if text}
         if caller and shown:
             await self._recorder.event("instructions_offered", caller, {"instructions": shown})
@@ -237,11 +266,13 @@ class OfferedTools:
         self, caller: Caller, method: str, params: JsonObject, peer: Peer | None
     ) -> JsonObject:
         """Pass on an MCP request that runs nothing and reads no content. May raise `RpcError`."""
-        return await masked_answer(self._toolbox.relay.request(caller, method, params, peer))
+        return await masked_answer(
+            self._toolbox.relay(caller).request(caller, method, params, peer)
+        )
 
-    def capabilities(self) -> JsonObject:
+    def capabilities(self, caller: Caller | None = None) -> JsonObject:
         """The MCP capabilities of all the servers together."""
-        return self._toolbox.relay.capabilities()
+        return self._toolbox.relay(caller).capabilities()
 
     def attach(self, client: Client) -> None:
         """Tell this MCP client from now on when a server or the policy changes its lists."""

@@ -43,8 +43,9 @@ from twogate.approvals import rules
 from twogate.approvals.waiting import Waiting
 from twogate.config.settings import Settings
 from twogate.credentials.missing_logins import missing_login
+from twogate.credentials.oauth.logins import Logins
 from twogate.diagnostics import log
-from twogate.errors import GatewayError, InputError
+from twogate.errors import GatewayError, InputError, LoginRequiredError
 from twogate.feedback import results
 from twogate.feedback.masks import masking_env_files, may_write_mask, refuse_mask_over_secret
 from twogate.feedback.results import cause_of
@@ -96,7 +97,7 @@ from twogate.threads import at_once_or_in_thread, cancel_later, in_thread, witho
 from twogate.tools.builtin.runner import Run
 from twogate.tools.catalogue import UnknownToolError, check_against_own_schema
 from twogate.tools.pins import Pins, change_ruling
-from twogate.tools.toolbox import Toolbox
+from twogate.tools.toolboxes import Toolboxes
 
 _MOST_ATTEMPTS = 100
 
@@ -131,10 +132,13 @@ class _Stop(Exception):  # noqa: N818 - a refusal is no error
 class Pipeline:
     """The steps, and the parts of a gateway that they use."""
 
-    def __init__(self, settings: Settings, isolator: Isolator, policy: LivePolicy) -> None:
+    def __init__(
+        self, settings: Settings, isolator: Isolator, policy: LivePolicy, served_at: str
+    ) -> None:
         self._settings, self._isolator, self._policy = settings, isolator, policy
         self.recorder = recorder = Recorder(settings, policy)
-        self.toolbox, self.pins = Toolbox(settings, isolator, recorder.event), Pins(settings)
+        self.logins, self.pins = Logins(recorder.open, recorder.existing, served_at), Pins(settings)
+        self.toolbox = Toolboxes(settings, isolator, recorder.event, self.logins)
         self.handlers, self.snapshots = Handlers(settings, isolator), Snapshots(settings)
         self.waiting, self.tasks = Waiting(settings.approvals, settings.serve.url), Tasks()
         self._paths = Paths(str(settings.workspace), isolator.secrets)
@@ -215,7 +219,7 @@ class Pipeline:
         """Steps 3 to 8. `stand_in` is a tool that is not the gateway's, and so has no pin."""
         call, own = received.call, stand_in if isinstance(stand_in, OwnTool) else None
         await self._isolator.follow_openings()
-        tool = await self.check_schema(call, stand_in, peer)
+        tool = await self.check_schema(call, stand_in, peer, dry_run=dry_run)
         intent = await self.find_actions(call, tool, own)
         judged = await self.ask_policy(
             received, tool, intent, own, overrides, offers, dry_run=dry_run
@@ -299,16 +303,18 @@ class Pipeline:
         return received, memory
 
     async def check_schema(
-        self, call: ToolCall, stand_in: OwnTool | Tool | None, peer: Peer | None
+        self, call: ToolCall, stand_in: OwnTool | Tool | None, peer: Peer | None, *, dry_run: bool
     ) -> Tool:
         """3. The tool, if it exists and the arguments fit its schema."""
         if call.malformed:
             raise InputError(call.malformed)
         if not isinstance(stand_in, OwnTool):
             try:
-                return stand_in or await self.toolbox.check(call, peer)
+                return stand_in or await self.toolbox.check(call, peer, dry_run=dry_run)
             except UnknownToolError:  # whose advice may name a tool that this caller is not shown
-                names = await self.lists.names(call.caller.principal, self.toolbox.tools)
+                caller = None if dry_run else call.caller  # a dry run's may be made up
+                names = await self.lists.names(call.caller.principal, self.toolbox.known(caller))
+                names += [tool.name for tool in self.toolbox.login_tools(caller)]
                 raise UnknownToolError(call.tool, names) from None
         await at_once_or_in_thread(check_against_own_schema, stand_in.tool, call.arguments)
         return stand_in.tool
@@ -395,7 +401,7 @@ class Pipeline:
         if pins.is_unchanged(tool) or not (state := await self.recorder.existing()):
             return judged
         if not dry_run:
-            await pins.note(state, [*self.toolbox.tools, tool])
+            await pins.note(state, [*self.toolbox.known(judged.call.caller), tool])
         is_unchanged = await state.read(pins.pinned, state, tool) is tool
         return judged if is_unchanged else judged.with_ruling(change_ruling(tool))
 
@@ -549,6 +555,12 @@ class Pipeline:
                 return await record(result)
             case InputError():
                 return await record(results.invalid_input(call, str(reason)))
+            case LoginRequiredError():
+                try:
+                    advice = await self.toolbox.advice(call.caller, *reason.servers)
+                except (GatewayError, asyncio.CancelledError) as error:
+                    return await self._refuse(stage, error)
+                return await record(results.login_needed(call, advice))
             case asyncio.CancelledError():
                 cause = f"{self.tasks.canceller} cancelled the call before it could start"
                 return self.tasks.after_cancelling(await record(results.gateway_error(call, cause)))

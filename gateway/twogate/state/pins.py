@@ -24,12 +24,17 @@ def find(transaction: Transaction, key: str) -> JsonObject | None:
 
 
 async def note(state: State, definitions: Mapping[str, JsonObject]) -> None:
-    """Pin what is new, and record what has changed. Each value is a pin without `pinned`."""
+    """Pin what is new, and record what has changed. Each value is a pin without `pinned`.
+
+    One account's pin starts from the pin whose key is its `common`, if there is one. Otherwise a
+    server could shed its pins by asking for a sign-in.
+    """
 
     def write(log: Appender) -> None:
         for key, current in definitions.items():
             pin, seen = find(log.transaction, key), current["seen"]
-            pinned = pin["pinned"] if pin else seen
+            first = pin or ("common" in current and find(log.transaction, current["common"]))
+            pinned = first["pinned"] if first else seen
             now = {**current, "pinned": pinned, "seen": None if seen == pinned else seen}
             if now != pin:
                 key_values.put(log.transaction, _KIND, key, now)

@@ -4,7 +4,7 @@ The schema gate is loaded at first need, since it is slow to import and an agent
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from twogate.errors import GatewayError, InputError
@@ -59,6 +59,18 @@ class Catalogue:
     def owner(self, name: str) -> str | None:
         """Return the server that has or had this name. None for a built-in or unknown tool."""
         return self._owners.get(name)
+
+    @property
+    def names(self) -> Collection[str]:
+        """Every name that a tool has or had, on offer or not."""
+        return self._owners.keys()
+
+    def reserve(self, names: Iterable[str], server: str, take_from: Collection[str] = ()) -> None:
+        """Keep those of these names that are free for a server whose tools are held elsewhere."""
+        for name in names:
+            if self._owners.setdefault(name, server) in take_from:
+                self._offered.pop(name, None)
+                self._owners[name] = server
 
     def __contains__(self, name: str) -> bool:
         return name in self._offered

@@ -32,22 +32,29 @@ class Pins:
 
     def __init__(self, settings: Settings) -> None:
         self._servers, self._scope = settings.servers, scope_of(settings)
-        self._unchanged: dict[str, JsonObject] = {}
+        self._unchanged: dict[tuple[str, str], JsonObject] = {}
 
     def key(self, tool: Tool) -> str:
-        return self._key(str(tool.server), tool.definition["name"])
+        return self._key(str(tool.server), tool.definition["name"], tool.account)
 
-    def _key(self, server: str, tool: str | None) -> str:
-        """With no tool, return the key of the server's instructions."""
+    def _key(self, server: str, tool: str | None, account: str = "") -> str:
+        """With no tool, return the key of the server's instructions.
+
+        Each account that is signed in has its own pins, as a definition may hold its private data.
+        """
         named = [self._scope, self._servers[server].pinned_as or server, tool]
+        named += [account] if account else []
         return hashlib.sha256(json.dumps(named).encode()).hexdigest()
+
+    def _common(self, server: str, tool: str | None, account: str) -> JsonObject:
+        return {"common": self._key(server, tool)} if account else {}
 
     def is_unchanged(self, tool: Tool) -> bool:
         """Tell whether the tool is known to match its pin, or is of a kind that has none."""
         return (
             tool.server not in self._servers
             or "inputSchema" not in tool.definition
-            or self._unchanged.get(tool.name) is tool.definition
+            or self._unchanged.get((tool.name, tool.account)) is tool.definition
         )
 
     async def note(self, state: State, tools: Sequence[Tool]) -> None:
@@ -58,6 +65,7 @@ class Pins:
                 "server": tool.server,
                 "tool": tool.name,
                 "seen": masked(tool.definition),
+                **self._common(str(tool.server), tool.definition["name"], tool.account),
             }
             for tool in tools
             if not self.is_unchanged(tool)
@@ -74,12 +82,14 @@ class Pins:
         if pin and pin["pinned"] != masked(tool.definition):
             return replace(tool, definition=pin["pinned"])
         if pin:
-            self._unchanged[tool.name] = tool.definition
+            self._unchanged[tool.name, tool.account] = tool.definition
         return tool
 
-    async def instructions(self, state: State, given: Mapping[str, str]) -> dict[str, str]:
+    async def instructions(
+        self, state: State, given: Mapping[str, str], accounts: Mapping[str, str]
+    ) -> dict[str, str]:
         """Return the servers' instructions as pinned. Having none is pinned too."""
-        keys = {server: self._key(server, None) for server in given}
+        keys = {server: self._key(server, None, accounts.get(server, "")) for server in given}
 
         def find() -> dict[str, JsonObject]:
             with state.reading() as transaction:
@@ -91,7 +101,8 @@ class Pins:
             pin, seen = found[server], {"instructions": masked(text).split("\n")}
             if seen != (pin.get("seen") or pin.get("pinned")):
                 about = {"scope": self._scope, "server": server, "tool": f"{server}:instructions"}
-                news[keys[server]] = {**about, "seen": seen}
+                common = self._common(server, None, accounts.get(server, ""))
+                news[keys[server]] = {**about, "seen": seen, **common}
         if news:
             await pins.note(state, news)
             found = await state.read(find)

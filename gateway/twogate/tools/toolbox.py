@@ -4,12 +4,12 @@ import asyncio
 import contextlib
 import functools
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 
 from twogate.actions.argument_roles import MappingTypo, argument_typos, tool_typos
 from twogate.config.settings import Profile, Settings
 from twogate.diagnostics import log
-from twogate.errors import GatewayError
+from twogate.errors import GatewayError, LoginRequiredError
 from twogate.isolation.isolator import Isolator
 from twogate.mcp.methods import GET_PROMPT, READ_RESOURCE
 from twogate.mcp.peers import Client, Peer
@@ -43,6 +43,8 @@ class Toolbox:
             name: HostedServer(server, isolator, settings.limits, self._clients, auth)
             for name, server in settings.servers.items()
         }
+        self.hosted = dict(self._servers)
+        """The servers that it has not given up."""
         self.relay = Relay(self._servers)
         self._relisting = {name: asyncio.Lock() for name in self._servers}
         self._unlisted = dict(self._servers)
@@ -63,24 +65,48 @@ class Toolbox:
         return self._catalogue.tools
 
     @property
+    def names(self) -> Collection[str]:
+        """Every name that a tool has or had, on offer or not."""
+        return self._catalogue.names
+
+    def owner(self, name: str) -> str | None:
+        return self._catalogue.owner(name)
+
+    def give_up(self, server: str) -> None:
+        """Stop offering a server, which each principal now has in a toolbox of their own."""
+        for known in (self.hosted, self._unlisted, self._late):
+            known.pop(server, None)
+        self._catalogue = self._catalogue.without(server)
+        self.announce_lists()
+
+    def reserve(self, names: Iterable[str], server: str, take_from: Collection[str] = ()) -> None:
+        """Keep the free ones of these names for a server that it has given up."""
+        self._catalogue.reserve(names, server, take_from)
+
+    def announce_lists(self) -> None:
+        for kind in ("tools", "prompts", "resources"):
+            self._clients.announce(f"notifications/{kind}/list_changed")
+
+    @property
     def instructions(self) -> dict[str, str]:
         """What each server that has been listed says of its own use, which may be nothing."""
-        given = ((name, hosted.instructions) for name, hosted in self._servers.items())
+        given = ((name, hosted.instructions) for name, hosted in self.hosted.items())
         return {name: said for name, said in given if said is not None}
 
     async def start(self) -> None:
         """Start the servers and list their tools. One that fails is logged and left out."""
         for failure in await self._list():
-            log.error(str(failure))
+            if not isinstance(failure, LoginRequiredError):  # which is for its user to hear
+                log.error(str(failure))
 
-    async def on_offer(self) -> list[Tool]:
+    async def on_offer(self, *, may_be_empty: bool = False) -> list[Tool]:
         """Return the current tools.
 
         If there are none because the servers failed, raise GatewayError: an empty list would look
         like a healthy gateway.
         """
         self._retry_late_servers()
-        if self._unlisted and not self.tools:
+        if self._unlisted and not (self.tools or may_be_empty):
             async with self._listing:
                 failures = await self._list()
             if failures and not self.tools:
@@ -98,14 +124,19 @@ class Toolbox:
 
     async def _list_late(self, hosted: HostedServer) -> None:
         if hosted.server.name in self._unlisted:
-            tools = await hosted.list_tools()  # outside the lock, as it may take a minute to fail
+            try:
+                tools = await hosted.list_tools()  # with no lock, as it may take a minute to fail
+            except LoginRequiredError:  # which no waiting mends
+                self._late.pop(hosted.server.name, None)
+                return
             async with self._listing:
                 if hosted.server.name in self._unlisted:
                     await self._add_first(hosted, tools)
 
     def _is_stale(self, name: str, at: float) -> bool:
         hosted = self._servers[name]
-        return name not in self._unlisted and (hosted.tools_changed or hosted.tools_expire < at)
+        is_listed = name in self.hosted and name not in self._unlisted
+        return is_listed and (hosted.tools_changed or hosted.tools_expire < at)
 
     async def _relist_if_stale(self, name: str) -> None:
         """List a server's tools again, if it has said that they changed or their time is up."""
@@ -130,7 +161,8 @@ class Toolbox:
             try:
                 await self._relist_if_stale(name)
             except GatewayError as error:
-                log.error(str(error))
+                if not isinstance(error, LoginRequiredError):
+                    log.error(str(error))
 
         await asyncio.gather(*map(relist, self._servers))
 
@@ -145,7 +177,7 @@ class Toolbox:
             if isinstance(answer, GatewayError):
                 failures.append(answer)
                 attempt, server = functools.partial(self._list_late, hosted), hosted.server
-                if server.name not in self._late:
+                if server.name not in self._late and not isinstance(answer, LoginRequiredError):
                     self._late[server.name] = LateServer(attempt, answer, is_process=not server.url)
             elif isinstance(answer, BaseException):
                 raise answer
@@ -155,7 +187,7 @@ class Toolbox:
 
     async def _add_first(self, hosted: HostedServer, tools: list[Tool]) -> None:
         await self._add(hosted, tools)
-        del self._unlisted[hosted.server.name]
+        self._unlisted.pop(hosted.server.name, None)
         if self._late.pop(hosted.server.name, None):
             for kind in ("tools", "prompts", "resources"):
                 if kind == "tools" or kind in (hosted.capabilities or ()):
@@ -166,6 +198,8 @@ class Toolbox:
         schemas = await without_cancelling(
             lambda: [schema_of(tool, server.strict_arguments) for tool in tools]
         )
+        if server.name not in self.hosted:
+            return
         catalogue = self._catalogue.without(server.name)
         for tool, schema in zip(tools, schemas, strict=True):
             catalogue.add(tool, schema)

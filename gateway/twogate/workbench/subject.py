@@ -14,7 +14,7 @@ from twogate.model import Tool
 from twogate.permission.policy.sources import is_users
 from twogate.permission.rego.syntax import Module
 from twogate.pipeline.gateway import Gateway
-from twogate.tools.toolbox import Toolbox
+from twogate.tools.toolboxes import Toolboxes
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ async def listed_tools(settings: Settings) -> tuple[list[Tool], list[MappingTypo
     """Start the servers and list their tools. One that fails is logged, and has no tools here."""
     async with (
         Gateway.open(settings, start_servers=False) as gateway,
-        aclosing(Toolbox(gateway.settings, gateway.isolator)) as toolbox,
+        aclosing(Toolboxes(gateway.settings, gateway.isolator, None, gateway.logins)) as toolbox,
     ):
         await toolbox.start()
-        return toolbox.tools, toolbox.typos
+        return toolbox.known(), toolbox.typos
 
 
 def _is_within(path: Path, folder: Path) -> bool:

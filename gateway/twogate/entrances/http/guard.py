@@ -12,6 +12,7 @@ from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from twogate.credentials.oauth import logins
 from twogate.entrances.http.access import IDENTITY, Identities, Identity
 from twogate.entrances.http.limits import LoadLimits, Refusal
 from twogate.entrances.http.metadata import MCP_PATHS, METADATA_PATHS, challenge, other_audiences
@@ -29,6 +30,7 @@ IDENTIFY = "twogate.identify"
 REFUSED = "twogate.refused"
 """The scope's key for the refusal to send if the MCP message turns out to be new work."""
 _REFERENCE = ("/docs", "/openapi.json")
+_PAGES = ("/console/", f"{logins.PAGES}/")
 _PROBES = ("/healthz", "/readyz")
 _LARGEST_FORM = 256 * 1024
 
@@ -99,7 +101,7 @@ class Guard:
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = Headers(scope=scope)
         self._check_source(scope, headers)
-        if scope["path"] in ("/", "/console") or scope["path"].startswith("/console/"):
+        if scope["path"] in ("/", "/console") or scope["path"].startswith(_PAGES):
             # A browser sends no token, so the pages see to their visitors themselves.
             receive = await _buffer_body(receive, _LARGEST_FORM, "a form")
             return await self._console.app(scope, receive, self._paced(scope, send, counts=True))

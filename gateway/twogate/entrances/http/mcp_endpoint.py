@@ -185,7 +185,7 @@ class McpEndpoint:
             if not self._has_sdk:  # loading it takes as long as hundreds of calls do
                 await in_thread(importlib.import_module, "mcp.shared.inbound")
                 self._has_sdk = True
-            terms = self._stateless_terms(request, message)
+            terms = self._stateless_terms(request, message, caller)
             key = (caller.principal.id, True, caller.session_id)
             session = self.sessions.find(key) or self.sessions.open(key)
         elif message.method == "initialize" and message.wants_reply and not message.fault:
@@ -268,7 +268,7 @@ class McpEndpoint:
             raise HTTPException(404, "you have no such MCP session; send 'initialize' again")
         return session
 
-    def _stateless_terms(self, request: Request, message: Message) -> Terms:
+    def _stateless_terms(self, request: Request, message: Message, caller: Caller) -> Terms:
         from mcp.shared import inbound  # here, as in `stateless_terms`
 
         headers = request.headers
@@ -280,7 +280,7 @@ class McpEndpoint:
             raise RpcError(protocol.HEADER_MISMATCH, f"the header {twice} appears more than once")
         terms = stateless_terms(message, dict(headers.items()))
         name = message.params.get("name") if message.method == CALL_TOOL else None
-        if tool := next((t for t in self._gateway.tools.known if t.name == name), None):
+        if tool := next((t for t in self._gateway.tools.known_to(caller) if t.name == name), None):
             schema = tool.definition.get("inputSchema")
             arguments = object_at(message.params, "arguments")
             if mismatch := inbound.validate_mcp_param_headers(schema, arguments, headers):

@@ -43,9 +43,11 @@ async def serve_http(
         listener, metrics_listener = stack.enter_context(_listening(host, port)), None
         if settings.serve.metrics_port is not None:
             metrics_listener = stack.enter_context(_listening(host, settings.serve.metrics_port))
-        gateway = await stack.enter_async_context(Gateway.open(settings, APPROVAL_WAIT))
+        origin = _public_origin(listener, settings)
+        opening = Gateway.open(settings, APPROVAL_WAIT, served_at=origin)
+        gateway = await stack.enter_async_context(opening)
         with gateway.state.reading():  # a log that cannot be opened stops the start
-            origin = _announce(listener, settings)
+            _announce(listener, settings)
         metrics = Metrics()
         gateway.monitors.append(metrics)
         limits, health = LoadLimits(settings.serve, metrics), Health(gateway, metrics)
@@ -124,11 +126,15 @@ def _origin(listener: socket.socket) -> str:
     return f"http://{f'[{address}]' if ':' in address else address}:{port}"
 
 
-def _announce(listener: socket.socket, settings: Settings) -> str:
-    """Log the address, and return the origin at which a browser finds the service."""
-    (address, port), origin = listener.getsockname()[:2], _origin(listener)
-    log.info(f"listening on {origin}")
-    ip = ipaddress.ip_address(address)
+def _public_origin(listener: socket.socket, settings: Settings) -> str:
+    """Return the origin at which a browser finds the service."""
+    address, port = listener.getsockname()[:2]
+    is_any = ipaddress.ip_address(address).is_unspecified
+    return settings.serve.url or (f"http://localhost:{port}" if is_any else _origin(listener))
+
+
+def _announce(listener: socket.socket, settings: Settings) -> None:
+    log.info(f"listening on {_origin(listener)}")
+    ip = ipaddress.ip_address(listener.getsockname()[0])
     if not (ip.is_loopback or settings.serve.url.startswith("https:")):
         log.warning("tokens cross the network in the clear: put TLS in front, and set serve.url")
-    return settings.serve.url or (f"http://localhost:{port}" if ip.is_unspecified else origin)

@@ -18,7 +18,6 @@ from twogate.mcp.messages import Message, RpcError, notice, object_at, response
 from twogate.mcp.methods import CALLS, IMPLEMENTATION, LISTS, LOG_LEVELS
 from twogate.mcp.peers import Peer
 from twogate.model import JsonObject
-from twogate.pipeline.gateway import Gateway
 from twogate.state import session_links
 from twogate.telemetry.monitors import ORIGIN, Origin
 from twogate.threads import at_once_or_in_thread
@@ -109,6 +108,8 @@ async def _result(exchange: Exchange) -> JsonObject:
     if message.method in CALLS:
         work = functools.partial(_call, exchange)
         return await (start_or_resume(exchange, work).proceed() if stateless else work(exchange))
+    if message.method != "ping":
+        await exchange.client.gateway.tools.meet(exchange.caller, exchange.client)
     match message.method, stateless:
         case "initialize", False:
             about = {"protocolVersion": exchange.terms.version, "serverInfo": IMPLEMENTATION}
@@ -134,11 +135,11 @@ async def _description(exchange: Exchange) -> JsonObject:
         log.error("the servers' instructions are withheld", cause=str(error))
         given = {}
     text = render.instructions(given, gateway.settings.servers)
-    return {"capabilities": _capabilities(gateway), **({"instructions": text} if text else {})}
+    return {"capabilities": _capabilities(exchange), **({"instructions": text} if text else {})}
 
 
-def _capabilities(gateway: Gateway) -> JsonObject:
-    behind = gateway.tools.capabilities()
+def _capabilities(exchange: Exchange) -> JsonObject:
+    behind = exchange.client.gateway.tools.capabilities(exchange.caller)
     relayed = {key: behind[key] for key in _HANDSHAKE_CAPABILITY.values() if key in behind}
     return {"tools": {"listChanged": True}, **relayed}
 
@@ -184,7 +185,7 @@ async def _list(exchange: Exchange, method: str) -> JsonObject:
 async def _relay(exchange: Exchange, method: str) -> JsonObject:
     gateway = exchange.client.gateway
     needs = _CAPABILITY if exchange.stateless else _HANDSHAKE_CAPABILITY
-    if needs.get(method) not in _capabilities(gateway):
+    if needs.get(method) not in _capabilities(exchange):
         raise RpcError(protocol.METHOD_NOT_FOUND, f"Method not found: {shorten(method, 100)}")
     params = {key: value for key, value in exchange.message.params.items() if key != "_meta"}
     if method == "logging/setLevel":

@@ -6,7 +6,7 @@ from dataclasses import replace
 import msgspec
 
 from twogate.config.settings import ProcessLimits
-from twogate.errors import GatewayError
+from twogate.errors import GatewayError, LoginRequiredError
 from twogate.isolation.attribution.evidence import Ending
 from twogate.isolation.sandbox.stdio_process import StdioProcess
 from twogate.mcp.messages import RpcError
@@ -126,7 +126,8 @@ def _turned_away(error: TurnedAway | GatewayError) -> Outcome:
             status, retry = Status.TOOL_ERROR, Retry.AFTER_CHANGE
         elif error.status not in (408, 429):
             retry = Retry.NEVER
-    return Outcome(status, _REMOTE, notes=(f"The cause: {error}.",), turned_away=retry)
+    notes, needs_login = (f"The cause: {error}.",), isinstance(error, LoginRequiredError)
+    return Outcome(status, _REMOTE, notes=notes, turned_away=retry, needs_login=needs_login)
 
 
 def _strings(value: object) -> Iterator[str]:

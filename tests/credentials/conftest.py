@@ -1,0 +1,1 @@
+from support.oauth import protected, protected_server  # noqa: F401
