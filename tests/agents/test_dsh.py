@@ -44,8 +44,9 @@ def site(site):
 def test_through_its_hooks(site):
     agent = Dsh(site)
     assert "NOT run in Twogate's sandbox" in succeed(site, "init", "dsh", "--yes")
-    # It hands this file's variables on to the hooks.
-    site.write(".env", f"PLAIN=in-the-env\nTWOGATE_STATE_DIR={site.out}/another\n")
+    # It hands this file's variables on to the hooks. Under that config, every call would fail.
+    site.write(".env", f"PLAIN=in-the-env\nTWOGATE_CONFIG_DIR={site.out}\n")
+    (site.out / "twogate.yaml").write_text("no_such_key: 1\n")
     # Its hooks' answers are cut at 64,000 bytes, unless the bridge is told otherwise.
     site.write("notes.txt", f"{GITHUB}\n" + ("\\" * 900 + "\n") * 45)
     told = agent.run(
@@ -71,7 +72,6 @@ def test_through_its_hooks(site):
     assert "its hook failed" in told["broken"]
     exist = [(site.ws / name).exists() for name in ("new.txt", "made", "broken.txt")]
     assert exist == [True, True, False]
-    assert not (site.out / "another").exists()
     calls = site.listing("audit", "list")
     assert [each["status"] for each in calls] == [
         *["permission_denied"] * 4,

@@ -6,7 +6,6 @@ Twogate cannot confine, may write the project.
 
 import json
 import os
-import shlex
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -19,12 +18,8 @@ from twogate.config.documents import Document
 from twogate.errors import UsageError
 from twogate.model import JsonObject
 
-_SCRIPTS = {
-    "PreToolUse": REFUSE_CALL,
-    "PostToolUse": WITHHOLD_RESULT,
-    **dict.fromkeys(("UserPromptSubmit", "Stop", "SessionStart"), '"$@"'),
-}
-_PLACES = ("TWOGATE_STATE_DIR", "TWOGATE_CONFIG_DIR")
+_EVENTS = ("PreToolUse", "PostToolUse", "UserPromptSubmit", "Stop", "SessionStart")
+_FAIL_CLOSED = {"PreToolUse": REFUSE_CALL, "PostToolUse": WITHHOLD_RESULT}
 _LONGEST_ANSWER = 64 << 20
 """In bytes. The bridge ignores a longer answer, and would show a result with its secrets."""
 
@@ -45,12 +40,8 @@ class Setup(AgentSetup):
         return False
 
     def hook_entries(self, command: str) -> dict[str, JsonObject]:
-        # It hands a project's .env on to hooks, where a clone could name a config of its own.
-        given = (name for name in _PLACES if os.environ.get(name))
-        kept = [f"{name}={absolute(Path(os.environ[name]))}" for name in given]
-        start = f"unset TWOGATE_CONFIG {' '.join(_PLACES)}; "
-        start += f"export {shlex.join(kept)}; " if kept else ""
-        lines = {event: run_by(start + script, command) for event, script in _SCRIPTS.items()}
+        lines = dict.fromkeys(_EVENTS, command)
+        lines |= {event: run_by(script, command) for event, script in _FAIL_CLOSED.items()}
         return {
             event: {"hooks": [{"type": "command", "command": line, "timeout": HOOK_TIMEOUT}]}
             for event, line in lines.items()
