@@ -13,3 +13,9 @@ mcpServers:
     args: [orders.py]
     cwd: ../orders
     profile: workspace
+  warehouse:
+    command: python
+    args: [warehouse.py]
+    profile: workspace
+    arguments:
+      query: {sql: "sql:sqlite"}

@@ -8,8 +8,9 @@ from typing import Any, Literal, TypeAlias
 
 JsonObject: TypeAlias = dict[str, Any]
 ActionKind: TypeAlias = Literal[
-    "exec", "read", "write", "connect", "opaque", "call", "access", "request", "push", "sign"
-]
+    "exec", "read", "write", "connect", "opaque", "call", "access", "request", "push", "sign",
+    "sql",
+]  # fmt: skip
 Decider: TypeAlias = Literal["policy", "default", "reviewer", "handler", "agent"]
 Resource: TypeAlias = Literal["fs_read", "fs_write", "network", "limit", "process"]
 Bearing: TypeAlias = Literal["cause", "suspect", "weak", "none"]

@@ -10,6 +10,7 @@ import pytest
 from support import surface
 from support.harness import ROOT
 from support.mock_api import sample_request
+from support.sample_sql import sample_sql_actions
 from twogate.config.load import read_settings
 from twogate.credentials.pushes import action_for_ref
 from twogate.credentials.signed_objects import action_for
@@ -123,7 +124,7 @@ def test_actions_have_the_pinned_fields(site):
     update, push = RefUpdate("1", "2", b"refs/heads/a"), Push((), frozenset(), (), b"")
     actions.append(action_for_ref("a.test:r", update, push, force=False).to_json())
     actions.append(action_for("tag", "ssh", "key", b"").to_json())
-    actions.append(sample_request().to_json())
+    actions += (each.to_json() for each in (sample_request(), *sample_sql_actions()))
     seen = {f"input.action.{key} of {a['kind']}" for a in actions for key in a if key != "kind"}
     assert seen == {line for line in surface.pinned("policy-input") if " of " in line}
 

@@ -7,6 +7,7 @@ import pytest
 
 from support.harness import ROOT
 from support.mock_api import sample_request
+from support.sample_sql import sample_sql_actions
 from twogate.actions.files import Paths
 from twogate.config.edit_plan import EditPlan
 from twogate.config.load import load_settings
@@ -344,7 +345,7 @@ async def test_the_table_of_input_has_all_that_a_real_input_has_and_no_more(tmp_
         paths = Paths(str(tmp_path), gateway.isolator.secrets)
         actions += access_actions(Access(read=("/opt",), hosts=("a.test:80",)), paths)
     actions.append(action_for("tag", "ssh", "key", b""))
-    actions.append(sample_request())
+    actions += (sample_request(), *sample_sql_actions())
     update, push = RefUpdate("1", "2", b"refs/heads/a"), Push((), frozenset(), (), b"")
     actions.append(action_for_ref("a.test:r", update, push, force=False))
     seen = {"call": set()}

@@ -1,10 +1,11 @@
-"""Actions from the arguments of an MCP tool that are known to be paths, URLs or commands."""
+"""Actions from the arguments of an MCP tool that are known to be paths, URLs, commands or SQL."""
 
 import os
 import re
 import shlex
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal
 from urllib.parse import unquote, urlsplit
 
@@ -12,13 +13,16 @@ import msgspec
 
 from twogate.actions.files import Paths
 from twogate.actions.hosts import connect_action, parse_url
+from twogate.actions.limits import unfollowed_sql
 from twogate.actions.searches.search import distinct, with_removed_files
 from twogate.actions.shell.command import command_actions
+from twogate.actions.sql.servers import KnownSql, SqlArgument
 from twogate.config.settings import Server
 from twogate.errors import GatewayError, InputError
 from twogate.formats.schema_fields import undeclared
 from twogate.formats.text import nearest, shorten, visible
 from twogate.model import Action, ActionKind, Intent, JsonObject, Tool
+from twogate_audit.event_loop import before_slow_step
 
 Roles = Mapping[str, Sequence[str]]
 SureActions = tuple[tuple[ActionKind, ...], ...]
@@ -114,21 +118,29 @@ def _is_always_text(tool: Tool, name: str) -> bool:
 
 
 class MappedArguments:
-    """The roles of one server's arguments, from the config or known for server-filesystem."""
+    """The roles of one server's arguments, from the config or known for that server."""
 
     def __init__(self, server: Server, paths: Paths) -> None:
         self._server, self._paths = server, paths
         words = (server.command, *server.args)
         named = [at for at, word in enumerate(words) if "server-filesystem" in word]
         self._roles = {**(_FILESYSTEM if named else {}), **server.arguments}
+        self._known_sql = KnownSql(server)
         # That server starts a relative path at the folders that follow its name.
         roots = words[named[-1] + 1 :] if named else ()
         self._starts = [_absolute(root, str(server.cwd)) for root in roots] or [str(server.cwd)]
 
     def roles(self, tool: Tool) -> set[str]:
-        """Return every role that the tool's arguments have."""
+        """Return every role that the tool's arguments have, without SQL's dialect."""
         mapped = self._roles.get(tool.definition["name"], {})
-        return {role for roles in mapped.values() for role in roles}
+        given = {role.partition(":")[0] for roles in mapped.values() for role in roles}
+        return given | {"sql"} if self.inferred_sql(tool) else given
+
+    def inferred_sql(self, tool: Tool) -> SqlArgument | None:
+        """Return the argument that is known to be SQL, unless the config says what it is."""
+        known = self._known_sql.argument(tool.definition["name"])
+        is_given = known and known.name in self._roles.get(tool.definition["name"], {})
+        return None if is_given else known
 
     def sure_actions(self, tool: Tool) -> SureActions:
         return sure_actions(tool, self._roles.get(tool.definition["name"], {}))
@@ -140,18 +152,30 @@ class MappedArguments:
 
     def intent(self, tool: Tool, arguments: JsonObject) -> Intent:
         """Return the call and its arguments' actions. A typo in the mapping is a GatewayError."""
-        actions = [Action("call")]
+        actions, statements = [Action("call")], []
         for name, roles in self._roles.get(tool.definition["name"], {}).items():
             if typo := _argument_typo(self._server, tool, name):
                 raise GatewayError(typo.message)
             for role in roles:
+                if role.startswith("sql"):
+                    statements += self._sql(tool, name, role.partition(":")[2], arguments)
+                    continue
                 for value in _values(arguments, name.split("."), as_commands=role == "command"):
                     if isinstance(value, str):
                         actions += self._actions(role, value)
                     else:
                         why = f"the argument {name} is not text"
                         actions.append(Action("opaque", {"why": why}))
-        return Intent(distinct(actions), frozenset(self.commands(tool)))
+        if known := self.inferred_sql(tool):
+            found = _sql_actions(known, arguments)
+            statements += (replace(one, facts={**one.facts, "inferred": True}) for one in found)
+        return Intent((*distinct(actions), *statements), frozenset(self.commands(tool)))
+
+    def _sql(self, tool: Tool, name: str, dialect: str, arguments: JsonObject) -> list[Action]:
+        known = self._known_sql.argument(tool.definition["name"])
+        if not known or known.name != name:
+            return _sql_actions(SqlArgument(name, dialect), arguments)
+        return _sql_actions(SqlArgument(name, dialect or known.dialect, known.before), arguments)
 
     def resource(self, uri: str) -> list[Action]:
         """Return a read of each local file that the URI may name. Servers parse it variously."""
@@ -202,6 +226,18 @@ class MappedArguments:
         inside = tuple(start.rstrip(os.sep) + os.sep for start in self._starts)
         fitting = (at for at in self._starts if (_absolute(text, at) + os.sep).startswith(inside))
         return next(fitting, self._starts[0])
+
+
+def _sql_actions(argument: SqlArgument, arguments: JsonObject) -> list[Action]:
+    before_slow_step()
+    from twogate.actions.sql.statements import sql_actions
+
+    values = list(_values(arguments, argument.name.split("."), as_commands=False))
+    texts = [argument.before + value for value in values if isinstance(value, str)]
+    actions = sql_actions(texts, argument.dialect)
+    if len(texts) < len(values):
+        actions.append(unfollowed_sql(f"in the argument {argument.name} is not text"))
+    return actions
 
 
 def _absolute(path: str, start: str) -> str:

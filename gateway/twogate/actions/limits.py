@@ -44,3 +44,8 @@ class WorkLimit:
 def unfollowed(why: str) -> Action:
     """Return an `opaque` action that may hide anything, and so no rule can allow."""
     return Action("opaque", {"why": shorten(why, 300), "unfollowed": True})
+
+
+def unfollowed_sql(why: str) -> Action:
+    """Return the same for SQL that could not be followed. `why` completes "the SQL …"."""
+    return Action("opaque", {**unfollowed(f"the SQL {why}").facts, "sql": True})

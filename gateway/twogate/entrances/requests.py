@@ -5,12 +5,13 @@ import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from twogate.actions.argument_roles import MappedArguments, argument_typos, sure_actions
 from twogate.actions.files import Paths
+from twogate.config.roles import ARGUMENT_ROLES, ArgumentRole
 from twogate.config.settings import Limits, Server
 from twogate.entrances import model_apis
 from twogate.entrances.call_shapes import MAX_NAME, call_from, salvaged_call
@@ -40,7 +41,6 @@ from twogate.state.history import read_history
 from twogate.threads import at_once_or_in_thread
 from twogate.views.session import account_of
 
-ArgumentRole = Literal["read", "write", "url", "command"]
 Ending = Literal["ok", "tool_error", "unresolved"]
 
 NOT_ADMITTED = "no call with this id was admitted in this session of yours"
@@ -155,7 +155,7 @@ def as_server(tool: Tool, roles: object, cwd: str) -> Server:
 
 
 def _roles(name: str, given: Any) -> tuple[str, ...]:
-    roles, known = given if isinstance(given, list | tuple) else [given], get_args(ArgumentRole)
+    roles, known = given if isinstance(given, list | tuple) else [given], ARGUMENT_ROLES
     if not roles or any(role not in known for role in roles):
         raise InputError(f"the role of {shorten(name, 80)!r} must be among {', '.join(known)}")
     return tuple(roles)

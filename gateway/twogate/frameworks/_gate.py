@@ -1,15 +1,15 @@
-"""What the adapters share. It uses only the library's public surface."""
+"""What the adapters share. It calls only the library's public surface."""
 
 import itertools
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, TypedDict
+from typing import Any, NamedTuple, TypedDict
 
 from twogate import Gateway, Result
+from twogate.config.roles import ArgumentRole
 
 Json = Mapping[str, Any]
-Role = Literal["read", "write", "url", "command"]
 
 _PAUSED = "The tool paused. If it is resumed, that is recorded as another call."
 _IMAGES = ("image/jpeg", "image/png", "image/gif", "image/webp")
@@ -27,7 +27,7 @@ def extra(name: str) -> Iterator[None]:
 class Options(TypedDict, total=False):
     session_id: str
     """The session to use in place of the framework's thread or run."""
-    roles: Mapping[str, Mapping[str, Role | Sequence[Role]]]
+    roles: Mapping[str, Mapping[str, ArgumentRole | Sequence[ArgumentRole]]]
     """By tool, the arguments that are paths, commands or URLs."""
     context: Json | Callable[[Any], Json]
     """Facts for policies, or a function from the framework's run to them."""

@@ -11,10 +11,11 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast, get_args, overload
 
+from twogate.config.roles import ArgumentRole
 from twogate.entrances import model_apis
 from twogate.entrances.call_shapes import MAX_NAME, new_session_id
 from twogate.entrances.model_apis import Api
-from twogate.entrances.requests import ArgumentRole, OwnDefinitions
+from twogate.entrances.requests import OwnDefinitions
 from twogate.errors import UsageError
 from twogate.library import local, remote
 from twogate.library.connection import Link, LinkThread, wait_for
@@ -242,7 +243,7 @@ class Gateway:
     ) -> F | Callable[[F], F]:
         """Offer a function as a tool, and govern direct calls of it. It runs without isolation.
 
-        `roles` says which arguments are paths to `read` or `write`, a `command` or a `url`.
+        `roles` says which arguments are paths to `read` or `write`, a `command`, a `url` or `sql`.
         """
 
         def decorate(function: F) -> F:

@@ -25,6 +25,7 @@ from twogate.model import (
 from twogate.permission.access_requests import asking_for_access
 from twogate.permission.policy.active import Policy
 from twogate.permission.policy.query import policy_input
+from twogate.permission.policy.sql_rules import decides_on_sql
 from twogate.permission.searches import with_advice, with_searched_files
 from twogate.permission.self_protection import is_denied_by_self_protection, with_self_protection
 from twogate.stages import Judged, Received
@@ -43,7 +44,21 @@ async def policy_verdict(
     if facts["tool"]["inert"] and not ruled.rules:
         rulings = tuple(Ruling(action, Decision.ALLOW, (_INERT,)) for action in actions)
     rulings = tuple(asking_for_access(_ask_if_unfollowed(with_advice(each))) for each in rulings)
+    if any("inferred" in action.facts for action in actions):
+        files, _ = policy.sources_of(ruled.policy_digest)
+        rulings = rulings if decides_on_sql(files) else _as_the_call(rulings, ruled.rulings)
     return replace(ruled, rulings=rulings, policy_rulings=rulings)
+
+
+def _as_the_call(rulings: Sequence[Ruling], as_ruled: Sequence[Ruling]) -> tuple[Ruling, ...]:
+    """Give a well-known server's statements the ruling on its call, where no rule has another."""
+    call = next(ruling for ruling in rulings if ruling.action.kind == "call")
+    return tuple(
+        (own if own.rules else replace(call, action=own.action))
+        if own.action.facts.get("inferred")
+        else ruling
+        for ruling, own in zip(rulings, as_ruled, strict=True)
+    )
 
 
 def _check_action_count(intent: Intent, limit: int) -> None:

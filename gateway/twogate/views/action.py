@@ -5,7 +5,7 @@ import shlex
 
 import msgspec
 
-from twogate.formats.text import shorten
+from twogate.formats.text import shorten, visible
 from twogate.model import JsonObject
 
 _VERBS = {
@@ -15,6 +15,7 @@ _VERBS = {
     "connect": "Connect to",
     "access": "Get access to",
     "request": "Send",
+    "sql": "Run the SQL",
     "opaque": "Do what cannot be foreseen:",
     "call": "Call the tool, whose effects Twogate cannot see",
 }
@@ -36,11 +37,14 @@ class ActionSentence(msgspec.Struct, frozen=True):
 
 
 def action_target(action: JsonObject) -> str:
-    """The command, address or path that is acted on, or why the action is opaque."""
+    """The command, statement, address or path that is acted on, or why the action is opaque."""
     if action["kind"] == "exec":
         return shlex.join(map(str, action["argv"]))
     if action["kind"] == "connect":
         return f"{action['host']}:{action['port']}"
+    if action["kind"] == "sql":
+        tables = ", ".join(action["qualified_tables"])
+        return str(action["operation"]).upper() + (f" on {tables}" if tables else "")
     if action["kind"] == "access":
         return str(action["summary"])
     if action["kind"] == "request":
@@ -63,6 +67,9 @@ def action_sentence(action: JsonObject) -> ActionSentence:
     """For an approver, with nothing cut short: `Remove /tmp/build`, `and all below it`."""
     remarks = [words for fact, words in _REMARKS.items() if action.get(fact)]
     remarks += ["outside the workspace"] if action.get("in_workspace") is False else []
+    if action["kind"] == "sql":
+        remarks += [] if action["read_only"] else ["may write"]
+        remarks += (f"calls {visible(name)}" for name in action["functions"])
     if action["kind"] not in _VERBS:
         return ActionSentence("Do", json.dumps(action, ensure_ascii=False), remarks)
     verb = "Remove" if action.get("removes") else _VERBS[action["kind"]]
@@ -76,6 +83,9 @@ def action_phrase(action: JsonObject, tool: str = "", server: str | None = None)
             return f"running {action['program']}"
         case "opaque":
             return f"this call ({action_target(action)})"
+        case "sql":
+            calls = f", which calls {', '.join(action['functions'])}" if action["functions"] else ""
+            return f"the SQL {action_target(action)}{calls}"
         case "access":
             return f"a request to {action_target(action)}"
         case "call" if tool:

@@ -11,6 +11,7 @@ from typing import Any
 
 import yaml
 
+from twogate.config.sections.servers import read_roles
 from twogate.config.settings import Server, Settings
 from twogate.config.values import Value, read_file
 from twogate.errors import ConfigError
@@ -48,6 +49,8 @@ class Table:
     cases: tuple[Case, ...]
     tools: tuple[Tool, ...]
     """Stand-ins for MCP tools, so that their servers need not start."""
+    roles: Mapping[str, Mapping[str, tuple[str, ...]]]
+    """Those of the stand-ins' arguments, by tool, for a server that the config lacks."""
 
 
 def read_table(file: Path) -> Table:
@@ -62,13 +65,25 @@ def read_table(file: Path) -> Table:
         file,
         keys["cases"].each(lambda value: _case(value, defaults)),
         tuple(_stand_in(name, value) for name, value in tools.items()),
+        {
+            name: read_roles(given)
+            for name, value in tools.items()
+            if (given := value.entries().get("roles"))
+        },
     )
 
 
 def with_stand_ins(settings: Settings, tables: Sequence[Table]) -> Settings:
     """Add the servers that only a table names. They offer nothing, so they are never started."""
-    names = (str(tool.server) for table in tables for tool in table.tools)
-    unknown = {name: Server(name, "", settings.workspace, tools=()) for name in names}
+    roles: dict[str, dict[str, Mapping[str, tuple[str, ...]]]] = {}
+    for table in tables:
+        for tool in table.tools:
+            own = roles.setdefault(str(tool.server), {})
+            own |= {tool.name: table.roles[tool.name]} if tool.name in table.roles else {}
+    unknown = {
+        name: Server(name, "", settings.workspace, tools=(), arguments=own)
+        for name, own in roles.items()
+    }
     return replace(settings, servers={**unknown, **settings.servers})
 
 
@@ -145,7 +160,7 @@ def _time(value: Value) -> str:
 
 
 def _stand_in(name: str, value: Value) -> Tool:
-    keys = value.section(("server", "inputSchema", "annotations"))
+    keys = value.section(("server", "inputSchema", "annotations", "roles"))
     if "server" not in keys:
         value.fail("`server` is missing: name the MCP server that has this tool")
     schema = _object(keys["inputSchema"]) if "inputSchema" in keys else _ANY_ARGUMENTS

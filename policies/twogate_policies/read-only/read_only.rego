@@ -42,12 +42,33 @@ deny contains {
 	input.action.read_only == false
 }
 
+deny contains {
+	"id": "no-sql-writes",
+	"reason": "This session may not change a database.",
+	"hint": "Give the user the statement to run.",
+} if {
+	input.action.kind == "sql"
+	input.action.operation in {
+		"alter", "comment", "create", "delete", "drop", "grant", "insert", "merge", "replace",
+		"revoke", "truncate", "update",
+	}
+}
+
+ask contains {"id": "sql-may-write", "reason": "This SQL may change the database."} if _sql_may_write
+
 # Listed beside `autonomous`, this pack is the stricter one, and wins.
 ask contains {"id": "may-change", "reason": "This command may change something."} if {
 	input.action.kind in {"exec", "opaque"}
 	not actions.only_reads
 	count(data.twogate.packs.autonomous.allow) > 0
 }
+
+_sql_may_write if {
+	input.action.kind == "sql"
+	input.action.read_only == false
+}
+
+_sql_may_write if input.action.sql == true
 
 _changes if input.action.installs == true
 

@@ -27,6 +27,15 @@ test_changes_are_denied if {
 	_denied({"kind": "exec", "program": "pip", "installs": true}) == {"no-changes"}
 }
 
+test_sql_that_writes_is_denied_and_sql_that_may_is_asked_about if {
+	_denied({"kind": "sql", "operation": "delete", "read_only": false}) == {"no-sql-writes"}
+	_denied({"kind": "sql", "operation": "select", "read_only": false}) == set()
+	count(read_only.ask) == 1 with input.action as {"kind": "sql", "operation": "select", "read_only": false}
+	count(read_only.ask) == 0 with input.action as {"kind": "sql", "operation": "select", "read_only": true}
+	count(read_only.ask) == 1 with input.action as {"kind": "opaque", "sql": true}
+		with data.twogate.packs.autonomous.allow as set()
+}
+
 test_an_unknown_program_is_not_denied if {
 	_denied({"kind": "exec", "program": "pytest", "subcommand": null, "args": []}) == set()
 }

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
+from twogate.config.roles import ARGUMENT_ROLES
 from twogate.config.sections.env_file import read_env_file
 from twogate.config.sections.network import split_web_url
 from twogate.config.sections.oauth import OAUTH_KEYS, read_oauth, secret_variables
@@ -17,7 +18,6 @@ _KEYS = (
     *("tools", "excludeTools", "prefix", "strict_arguments", "arguments", "disabled", "oauth"),
     "envFile",
 )
-_ROLES = ("read", "write", "url", "command")
 _ONLY = ("tools", "includeTools")
 _EXCEPT = ("excludeTools", "disabledTools")
 _TRANSPORT = ("type", "transport", "transportType")
@@ -186,15 +186,17 @@ def _environment(section: Value) -> dict[str, str]:
 
 
 def _arguments(section: Value) -> dict[str, dict[str, tuple[str, ...]]]:
-    return {
-        tool: {name: _roles(roles) for name, roles in arguments.entries().items()}
-        for tool, arguments in section.entries().items()
-    }
+    return {tool: read_roles(arguments) for tool, arguments in section.entries().items()}
+
+
+def read_roles(arguments: Value) -> dict[str, tuple[str, ...]]:
+    """Read the roles of one tool's arguments."""
+    return {name: _roles(roles) for name, roles in arguments.entries().items()}
 
 
 def _roles(value: Value) -> tuple[str, ...]:
     listed = [value] if value.is_text else value.items()
-    return tuple(dict.fromkeys(role.choice(_ROLES, "role") for role in listed))
+    return tuple(dict.fromkeys(role.choice(ARGUMENT_ROLES, "role") for role in listed))
 
 
 def _only(entries: Mapping[str, Value]) -> tuple[str, ...] | None:

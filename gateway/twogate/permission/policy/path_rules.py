@@ -33,11 +33,15 @@ def fragments(files: Mapping[str, str], kind: str) -> frozenset[str]:
     return frozenset(fragment for text in own for fragment in _of_module(text, kind))
 
 
+def rule_texts(module: str) -> list[str]:
+    """Split a Rego file into its rules, without comments."""
+    code = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", module.replace("\r\n", "\n"))
+    return re.split(r"(?m)^(?=[A-Za-z_])", code)
+
+
 @functools.lru_cache(maxsize=512)
 def _of_module(module: str, kind: str) -> tuple[str, ...]:
-    code = _STRING_OR_COMMENT.sub(lambda found: found[1] or "", module.replace("\r\n", "\n"))
-    rules = re.split(r"(?m)^(?=[A-Za-z_])", code)
-    return tuple(fragment for rule in rules for fragment in _of_rule(rule, kind))
+    return tuple(fragment for rule in rule_texts(module) for fragment in _of_rule(rule, kind))
 
 
 def _of_rule(rule: str, kind: str) -> list[str]:

@@ -43,7 +43,11 @@ ACTIONS: dict[str, JsonObject] = {
         | {"advice": TEXT}
     ),
     "connect": record({"host": TEXT, "port": NUMBER}),
-    "opaque": record({"why": TEXT, "unfollowed": FLAG}),
+    "opaque": record({"why": TEXT, "unfollowed": FLAG, "sql": FLAG, "inferred": FLAG}),
+    "sql": record(
+        dict.fromkeys(("tables", "qualified_tables", "functions"), listing(TEXT))
+        | {"operation": TEXT, "read_only": FLAG, "inferred": FLAG}
+    ),
     "call": record({}),
     "request": record(
         dict.fromkeys(("credential", "method", "host", "path", "query", "summary"), TEXT)

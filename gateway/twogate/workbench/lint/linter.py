@@ -19,6 +19,7 @@ from twogate.isolation.secrets import Secrets
 from twogate.model import JsonObject, Tool
 from twogate.permission.policy.packages import DECISIONS, decides
 from twogate.permission.policy.policy_set import PolicySet
+from twogate.permission.policy.sql_rules import decides_on_sql
 from twogate.permission.rego.syntax import definitions_in
 from twogate.tools.upstream.relay import SCHEMAS
 from twogate.workbench.lint import impossible
@@ -31,7 +32,8 @@ from twogate.workbench.lint.traces import FieldUse
 from twogate.workbench.subject import Subject, listed_tools
 from twogate.workbench.tables import read_table, with_stand_ins
 
-_KINDS = {"read": "read", "write": "write", "move": "write", "url": "connect", "command": "exec"}
+_KINDS = {"move": "write", "url": "connect", "command": "exec"}
+"""The kind of action that a role gives, where that has another name."""
 
 
 async def lint(subject: Subject) -> list[Finding]:
@@ -79,7 +81,7 @@ def findings(
         input_schema(settings.servers, settings.profiles),
         {tool.name: tool for tool in tools},
         shells | {tool.name: frozenset(mapped.commands(tool)) for tool, mapped in served},
-        {tool.name: frozenset(_KINDS[r] for r in mapped.roles(tool)) for tool, mapped in served},
+        {tool.name: _kinds(tool, mapped, policy) for tool, mapped in served},
         complete,
     )
     try:
@@ -87,6 +89,13 @@ def findings(
     except RecursionError:
         raise ConfigError("the rules are nested too deeply to be checked") from None
     return sorted(found, key=lambda one: (one.file, one.line, one.code, one.message))
+
+
+def _kinds(tool: Tool, mapped: MappedArguments, policy: PolicySet) -> frozenset[str]:
+    """Return the kinds of action from a tool's arguments that need a rule of their own."""
+    kinds = frozenset(_KINDS.get(role, role) for role in mapped.roles(tool))
+    follows_call = mapped.inferred_sql(tool) and not decides_on_sql(policy.files)
+    return kinds - {"sql"} if follows_call else kinds
 
 
 def _findings(
