@@ -1,5 +1,6 @@
 """Finds the secrets in some bytes. One pass of RE2 picks the few places that need a closer look."""
 
+import abc
 import base64
 import bisect
 import functools
@@ -22,15 +23,57 @@ _ESCAPE, _ESCAPED_SPLITS = rb"\u00", (rb"\u0000", rb"\u001b", rb"\u001B")
 _COLOURS = re.compile(rb"((?>(?:\x1b\[[\d;]{0,32}[mK])+))")
 
 
-def compiled(pattern: bytes) -> Any:
-    return compile_re2(pattern, latin1=True, never_capture=True, max_mem=64 << 20)
+def compiled(pattern: bytes, *, groups: bool = False) -> Any:
+    return compile_re2(pattern, latin1=True, never_capture=not groups, max_mem=64 << 20)
 
 
 def encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
-class Finder:
+class Scanner(abc.ABC):
+    """Finds what is to be masked, also in UTF-16 and across terminal colours."""
+
+    reads_labels = False
+    """Whether a JSON value's key counts as the words before it, and a number as text."""
+
+    @property
+    @abc.abstractmethod
+    def _hints(self) -> Any:
+        """An RE2 pattern that matches wherever there is something to find."""
+
+    @abc.abstractmethod
+    def _plain_spans(self, data: bytes) -> list[Span]: ...
+
+    def may_find(self, data: bytes) -> bool:
+        """A quick test: False only if there is nothing, even within the strings of JSON."""
+        has_escape = (
+            b"\\" in data and _ESCAPE in data and any(one in data for one in _ESCAPED_SPLITS)
+        )
+        may_be_split = has_escape or b"\0" in data or b"\x1b" in data
+        return bool(may_be_split or self._hints.search(data))
+
+    def spans(self, data: bytes) -> list[Span]:
+        """Return the places to mask, in order and without overlaps."""
+        found = self._plain_spans(data)
+        for run in _UTF16.finditer(data) if b"\0" in data else ():
+            for start, end, name in self._plain_spans(run[0][::2]):
+                found.append(Span(run.start() + 2 * start, run.start() + 2 * end - 1, name))
+        if b"\x1b" in data:
+            found += self._across_colours(data)
+        return merged(found)
+
+    def _across_colours(self, data: bytes) -> Iterator[Span]:
+        """Find values that colour codes split, as when a search highlights part of a word."""
+        parts = _COLOURS.split(data)
+        ends = list(itertools.accumulate(map(len, parts[::2])))
+        skipped = [0, *itertools.accumulate(map(len, parts[1::2]))]
+        for start, end, name in self._plain_spans(b"".join(parts[::2])):
+            first, last = bisect.bisect_right(ends, start), bisect.bisect_left(ends, end)
+            yield Span(start + skipped[first], end + skipped[last], name)
+
+
+class Finder(Scanner):
     """Finds known values, in any of their spellings, and the well-known formats."""
 
     def __init__(
@@ -53,33 +96,6 @@ class Finder:
         starts |= {json.dumps(each.decode(errors="ignore"))[1:-1].encode() for each in starts}
         literals = ("".join(f"\\x{byte:02x}" for byte in each) for each in sorted(starts) if each)
         return compiled("|".join((*formats.HINTS, *literals)).encode())
-
-    def may_find(self, data: bytes) -> bool:
-        """A quick test: False only if there is no secret, even within the strings of JSON."""
-        has_escape = (
-            b"\\" in data and _ESCAPE in data and any(one in data for one in _ESCAPED_SPLITS)
-        )
-        may_be_split = has_escape or b"\0" in data or b"\x1b" in data
-        return bool(may_be_split or self._hints.search(data))
-
-    def spans(self, data: bytes) -> list[Span]:
-        """Return the places of the secrets, in order and without overlaps."""
-        found = self._plain_spans(data)
-        for run in _UTF16.finditer(data) if b"\0" in data else ():
-            for start, end, name in self._plain_spans(run[0][::2]):
-                found.append(Span(run.start() + 2 * start, run.start() + 2 * end - 1, name))
-        if b"\x1b" in data:
-            found += self._across_colours(data)
-        return _merged(found)
-
-    def _across_colours(self, data: bytes) -> Iterator[Span]:
-        """Find secrets that colour codes split, as when a search highlights part of a word."""
-        parts = _COLOURS.split(data)
-        ends = list(itertools.accumulate(map(len, parts[::2])))
-        skipped = [0, *itertools.accumulate(map(len, parts[1::2]))]
-        for start, end, name in self._plain_spans(b"".join(parts[::2])):
-            first, last = bisect.bisect_right(ends, start), bisect.bisect_left(ends, end)
-            yield Span(start + skipped[first], end + skipped[last], name)
 
     def _plain_spans(self, data: bytes) -> list[Span]:
         found: list[Span] = []
@@ -106,14 +122,15 @@ class Finder:
                     yield Span(at, end, name)
 
 
-def _merged(spans: list[Span]) -> list[Span]:
-    merged: list[Span] = []
+def merged(spans: list[Span]) -> list[Span]:
+    """Return the spans in order, with those that overlap made one."""
+    apart: list[Span] = []
     for span in sorted(spans, key=lambda span: (span.start, -span.end)):
-        if merged and span.start < merged[-1].end:
-            merged[-1] = merged[-1]._replace(end=max(span.end, merged[-1].end))
+        if apart and span.start < apart[-1].end:
+            apart[-1] = apart[-1]._replace(end=max(span.end, apart[-1].end))
         else:
-            merged.append(span)
-    return merged
+            apart.append(span)
+    return apart
 
 
 def spellings_of(value: bytes) -> set[bytes]:

@@ -1,4 +1,7 @@
-"""Puts masks in place of secrets in text, JSON and streams. A value with none is not copied."""
+"""Puts masks in text, JSON and streams. A value that needs none is not copied.
+
+Secrets are always masked. Personal data is masked if it is of the `kinds` that a caller gives.
+"""
 
 import base64
 import functools
@@ -6,9 +9,12 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, cast
 
+import msgspec
+
 from twogate.masking import formats
-from twogate.masking.finder import SHORTEST, compiled, current, encoded
+from twogate.masking.finder import SHORTEST, Scanner, compiled, current, encoded, merged
 from twogate.masking.formats import Span
+from twogate.masking.personal import KINDS, NO_KINDS, Kinds, finder_of
 from twogate.masking.truncation import MARGIN
 from twogate_audit import large_json
 
@@ -16,35 +22,60 @@ T = TypeVar("T")
 
 MASK = re.compile(r"\[masked:[\w.-]{1,64}\]", re.ASCII)
 _REMEMBERED = 64
+_AFTER_A_KEY, _ENDS_A_MEMBER = re.compile(rb'[^\\]": ?\Z'), re.compile(rb"\s{0,64}[,}]")
+_LONGEST_LABEL = 32
 
 
 def _mask(span: Span) -> str:
     return f"[masked:{span.name}]"
 
 
-def _with_masks(data: bytes, spans: Iterable[Span], start: int = 0) -> bytes:
+def _with_masks(data: bytes, spans: Iterable[Span], start: int = 0, end: int | None = None) -> bytes:
     parts = []
     for span in spans:
-        parts += [data[start : span.start], _mask(span).encode()]
+        mask = _mask(span).encode()
+        parts += [data[start : span.start], b'"%b"' % mask if _is_json_number(data, span) else mask]
         start = span.end
-    return b"".join((*parts, data[start:]))
+    return b"".join((*parts, data[start:end]))
 
 
-def masks_for(text: str, *, only_given: bool = False) -> set[str]:
-    """Return the masks that this text would get. `only_given` counts only known values."""
-    given, spans = set(current().values.values()), current().spans(encoded(text))
+def _is_json_number(data: bytes, span: Span) -> bool:
+    """Its mask needs quotes, or a text that was JSON would be so no longer."""
+    return bool(
+        span.name in KINDS
+        and data[span.start : span.end].isdigit()
+        and _AFTER_A_KEY.search(data, max(0, span.start - 4), span.start)
+        and _ENDS_A_MEMBER.match(data, span.end)
+    )
+
+
+def _spans(data: bytes, kinds: Kinds) -> list[Span]:
+    secrets = current().spans(data)
+    return merged(secrets + finder_of(kinds).spans(data)) if kinds else secrets
+
+
+def masks_for(text: str, kinds: Kinds = NO_KINDS, *, only_given: bool = False) -> set[str]:
+    """Return the masks that this text would get. Of secrets, `only_given` counts known values."""
+    given, spans = {*current().values.values(), *kinds}, _spans(encoded(text), kinds)
     return {_mask(span) for span in spans if not only_given or span.name in given}
 
 
-def masked_text(text: str) -> str:
+def masked_text(text: str, kinds: Kinds = NO_KINDS) -> str:
     """Return the text with a mask in place of each secret."""
-    data = encoded(text)
-    if not (spans := current().spans(data)):
+    shown = _masked_string(text, current())
+    return _masked_string(shown, finder_of(kinds)) if kinds else shown
+
+
+def _masked_string(text: str, finder: Scanner, key: str = "") -> str:
+    label = encoded(f"{key[-_LONGEST_LABEL:]}= ") if key and finder.reads_labels else b""
+    data = label + encoded(text)
+    if not (spans := [span for span in finder.spans(data) if span.start >= len(label)]):
         return text
+    shown = _with_masks(data, spans, len(label))
     try:
-        return _with_masks(data, spans).decode(errors="surrogatepass")
+        return shown.decode(errors="surrogatepass")
     except UnicodeDecodeError:  # a secret of raw bytes ended within a character
-        return _with_masks(data, spans).decode(errors="replace")
+        return shown.decode(errors="replace")
 
 
 def masked_lines(text: str) -> list[str]:
@@ -57,13 +88,29 @@ def masked_lines(text: str) -> list[str]:
     return b"".join((*parts, data[at:])).decode(errors="replace").split("\n")
 
 
-def masked(value: T) -> T:
+def masked(value: T, kinds: Kinds = NO_KINDS) -> T:
     """Mask every string and every key of a JSON value."""
     texts: list[str] = []
     has_blob = _gather(value, texts)
-    if not has_blob and not current().may_find(encoded("\n".join(texts))):
+    if has_blob or current().may_find(encoded("\n".join(texts))):
+        value = _unless_equal(value, current())
+    return without_personal_data(value, kinds)
+
+
+def without_personal_data(value: T, kinds: Kinds) -> T:
+    """Mask these kinds alone in a JSON value. A number that is one becomes a string."""
+    if not kinds:
         return value
-    changed = _masked(value)
+    finder = finder_of(kinds)
+    try:  # as JSON, numbers are text and each value follows its key
+        data = msgspec.json.encode(value)
+    except (UnicodeEncodeError, TypeError):
+        return _unless_equal(value, finder)
+    return _unless_equal(value, finder) if may_hold(data, kinds) else value
+
+
+def _unless_equal(value: T, finder: Scanner) -> T:
+    changed = _masked(value, finder)
     return value if changed == value else cast(T, changed)
 
 
@@ -74,12 +121,17 @@ def texts_in(value: object) -> list[str]:
     return texts
 
 
-def masked_json(data: bytes) -> bytes:
-    """Mask encoded JSON, parsing it only if it may hold a secret."""
-    if not current().may_find(data):
+def may_hold(data: bytes, kinds: Kinds) -> bool:
+    """A quick test of encoded JSON: False only if it holds no personal data of these kinds."""
+    return bool(kinds) and (finder_of(kinds).may_find(data) or b'"blob"' in data)
+
+
+def masked_json(data: bytes, kinds: Kinds = NO_KINDS) -> bytes:
+    """Mask encoded JSON, parsing it only if it may hold something to mask."""
+    if not (current().may_find(data) or may_hold(data, kinds)):
         return data
     value = large_json.loads(data)
-    changed = masked(value)
+    changed = masked(value, kinds)
     return data if changed is value else large_json.dumps(changed).encode()
 
 
@@ -98,32 +150,38 @@ def _gather(value: object, texts: list[str]) -> bool:
     return has_blob
 
 
-def _masked(value: Any) -> Any:
+def _masked(value: Any, finder: Scanner, under: str = "") -> Any:
     if isinstance(value, str):
-        return masked_text(value)
+        return _masked_string(value, finder, under)
     if isinstance(value, list | tuple):
-        return (tuple if isinstance(value, tuple) else list)(map(_masked, value))
+        items = (_masked(item, finder, under) for item in value)
+        return tuple(items) if isinstance(value, tuple) else list(items)
+    if finder.reads_labels and isinstance(value, int | float):
+        found = MASK.search(_masked(repr(value), finder, under))
+        return found[0] if found else value
     if not isinstance(value, dict):
         return value
     shown: dict[Any, Any] = {}
     for number, (key, item) in enumerate(value.items(), 1):
-        name = _masked(key)
+        name = _masked(key, finder)
         if name != key and (name in shown or name in value):
             name = f"{name} ({number})"
         if key == "data" and value.get("type") in ("image", "audio") and isinstance(item, str):
             shown[name] = item
+        elif key == "blob" and "uri" in value:
+            shown[name] = _blob(item, finder)
         else:
-            shown[name] = _blob(item) if key == "blob" and "uri" in value else _masked(item)
+            shown[name] = _masked(item, finder, str(key))
     return shown
 
 
-def _blob(text: Any) -> Any:
+def _blob(text: Any, finder: Scanner) -> Any:
     """Mask the bytes behind base64, so that the result is still base64."""
     try:
         data = base64.b64decode(text, validate=True)
     except (ValueError, TypeError):
-        return _masked(text)
-    spans = current().spans(data)
+        return _masked(text, finder)
+    spans = finder.spans(data)
     return base64.b64encode(_with_masks(data, spans)).decode() if spans else text
 
 
@@ -139,20 +197,22 @@ class MaskedStream:
     A secret's first few bytes may be passed on before it is recognised. The rest is then masked.
     """
 
-    def __init__(self) -> None:
-        self.has_masked = False
+    def __init__(self, kinds: Kinds = NO_KINDS) -> None:
+        self.has_masked, self._kinds = False, kinds
         self._passed = self._held = b""
 
     def feed(self, data: bytes) -> bytes:
         """Take more bytes, and return those that can be passed on. Empty `data` ends the stream."""
         text, start = self._passed + self._held + data, len(self._passed)
-        spans = [span for span in current().spans(text) if span.end > start]
+        spans = [span for span in _spans(text, self._kinds) if span.end > start]
         end = min(_unfinished_starts(text, spans), default=len(text)) if data else len(text)
+        if data and self._kinds:
+            end = min(end, finder_of(self._kinds).unfinished_start(text))
         end = max(start, next((s.start for s in spans if s.start < end < s.end), end))
         spans = [span for span in spans if span.end <= end]
         self.has_masked |= bool(spans)
         self._passed, self._held = text[max(0, end - _REMEMBERED) : end], text[end:]
-        return _with_masks(text[:end], spans, start)
+        return _with_masks(text, spans, start, end)
 
 
 def _unfinished_starts(text: bytes, spans: list[Span]) -> Iterator[int]:

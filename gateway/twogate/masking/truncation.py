@@ -1,9 +1,19 @@
-"""Cuts long output without splitting a secret, since half of one could not be recognised."""
+"""Cuts long output without splitting what may be masked, since half could not be recognised."""
 
 from twogate.masking.finder import current
+from twogate.masking.formats import Span
+from twogate.masking.personal import KINDS, REACH, finder_of
 
 MARGIN = 16 << 10
 """How many bytes beyond a cut to look at: more than the longest key."""
+
+
+def _split_by_the_cut(before: bytes, after: bytes) -> Span:
+    """Return the personal data that a cut would split, counted from the cut. It may be empty."""
+    cut = len(before := before[-REACH:])
+    spans = finder_of(KINDS).spans(before + after[:REACH])
+    split = (Span(start - cut, end - cut, kind) for start, end, kind in spans if start < cut < end)
+    return next(split, Span(0, 0, ""))
 
 
 def trim_head(head: bytes, following: bytes) -> bytes:
@@ -11,7 +21,7 @@ def trim_head(head: bytes, following: bytes) -> bytes:
     finder = current()
     alone = set(finder.spans(head))
     starts = (span.start for span in finder.spans(head + following) if span not in alone)
-    return head[: min((len(head), *starts))]
+    return head[: min((len(head) + _split_by_the_cut(head, following).start, *starts))]
 
 
 def trim_tail(preceding: bytes, tail: bytes) -> bytes:
@@ -19,7 +29,7 @@ def trim_tail(preceding: bytes, tail: bytes) -> bytes:
     finder, cut = current(), len(preceding)
     alone = {span.end + cut for span in finder.spans(tail) if span.start}
     ends = (span.end for span in finder.spans(preceding + tail) if span.end not in alone)
-    return tail[max((cut, *ends)) - cut :]
+    return tail[max((cut + _split_by_the_cut(preceding, tail).end, *ends)) - cut :]
 
 
 class ClippedOutput:
