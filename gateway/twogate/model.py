@@ -439,18 +439,20 @@ class Result:
     noteworthy: bool = True
     """Whether `message` says more than that the tool worked, or failed by itself."""
     masked: bool = False
-    """Secrets in it were replaced by masks."""
+    """Secrets or personal data in it were replaced by masks."""
+    replaced: bool = False
+    """A handler replaced its output, or the output is withheld since that handler failed."""
 
     def to_json(self) -> JsonObject:
         """The result as the contract defines it."""
-        private = ("upstream_extras", "noteworthy", "masked")
+        private = ("upstream_extras", "noteworthy", "masked", "replaced")
         shown = {key: value for key, value in vars(self).items() if key not in private}
         shown["content"] = list(self.content)
         shown["permission"] = self.permission.to_json()
         shown["isolation"] = self.isolation.to_json()
         if self.upstream_extras and "structuredContent" in self.upstream_extras:
             shown["structured_content"] = self.upstream_extras["structuredContent"]
-        return shown | ({"masked": True} if self.masked else {})
+        return shown | {key: True for key in ("masked", "replaced") if getattr(self, key)}
 
 
 def text_block(text: str) -> JsonObject:

@@ -30,7 +30,7 @@ from twogate.model import (
     Verdict,
 )
 
-HandlerVerdict: TypeAlias = Literal["pass", "note", "ask", "deny", "failed"]
+HandlerVerdict: TypeAlias = Literal["pass", "note", "replaced", "ask", "deny", "failed"]
 
 
 def new_id() -> str:

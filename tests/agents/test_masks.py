@@ -3,7 +3,8 @@
 import pytest
 
 from support.fake_secrets import GITHUB, PLAIN, stored
-from support.real_agents import AGENTS
+from support.harness import ROOT
+from support.real_agents import AGENTS, Claude
 
 
 @pytest.mark.parametrize("kind", AGENTS)
@@ -26,3 +27,25 @@ def test_reading_and_writing(site, kind):
         assert (GITHUB in told[name], PLAIN in told[name]) == (False, False)
     assert ("is a mask" in told["write"], file.read_text()) == (True, text)
     assert not any(each.encode() in stored(site) for each in (GITHUB, PLAIN))
+
+
+def test_a_handler_replaces_results_in_the_shape_that_claude_code_takes(site):
+    del site.env["TWOGATE_CONFIG"]
+    site.outside("rm -r twogate.yaml policies && git init -q")
+    site.write("people.txt", "to\nMs Ann Lee 4111 1111 1111 1111\n")
+    site.write("fault.txt", "FAULT Ms Ann Lee\n")
+    agent = Claude(site)
+    assert site.twogate("init", agent.name, "--yes").returncode == 0
+    example = (ROOT / "examples/redact/redact.py").read_text()
+    (handler := site.out / "redact.py").write_text(f'{example}assert "FAULT" not in str(result)\n')
+    handler.chmod(0o755)
+    with site.config.open("a") as config:
+        config.write("\nmask: {results: [card]}\n")
+        config.write(f"handlers: {{r: {{when: after, replaces: true, command: {handler}}}}}\n")
+    told = agent.run(
+        agent.read("read", "people.txt"),
+        agent.shell("shell", "cat people.txt"),
+        agent.read("fault", "fault.txt"),
+    )
+    assert all("[masked:PERSON] [masked:card]" in told[name] for name in ("read", "shell"))
+    assert ("withheld" in told["fault"], "Ann Lee" in str(told)) == (True, False)

@@ -29,7 +29,17 @@ VALUES = {
     "us_ssn": ["536-90-4399", "123-45-6789"],
 }
 EACH = [(kind, value) for kind, values in VALUES.items() for value in values]
-PLACES = ["{}", "Use {}.", "a,{},b", "x={}&y", "a\n-{}\n", r"a\n{}\n", "<b>{}</b>", "是{}。", "'{}'"]
+PLACES = [
+    "{}",
+    "Use {}.",
+    "a,{},b",
+    "x={}&y",
+    "a\n-{}\n",
+    r"a\n{}\n",
+    "<b>{}</b>",
+    "是{}。",
+    "'{}'",
+]
 IN_CONTEXT = [
     (f"{CARD} {CARD}", "[masked:card] [masked:card]"),
     ("1234 4111 1111 1111 1111 123 12/30", "1234 [masked:card] 123 12/30"),
@@ -43,6 +53,7 @@ IN_CONTEXT = [
     ("Phone: 4155552671, tel. 020 7946 0958", "Phone: [masked:phone], tel. [masked:phone]"),
     ("SSN 536904399, tax_id: 536-90-4399", "SSN [masked:us_ssn], tax_id: [masked:us_ssn]"),
     ("+ann@example.com, mailto:bo@example.org", "+[masked:email], mailto:[masked:email]"),
+    ("SSN\t536904399", "SSN\t[masked:us_ssn]"),
     ("ann@example.com:hunter2", "[masked:email]:hunter2"),
 ]
 STAY = [
@@ -52,6 +63,7 @@ STAY = [
     *(f"0.{CARD}", f"{CARD}.25", f"a{CARD}f", f"{CARD}{CARD}", "490154203237518", "4006381333931"),
     *("41111111-1111-1111-1111-111111111111", "1.2.3+14155552671", "120.0.6099.109"),
     *("10.415.555.2671", "192.168.100.2000", "+1.4142135623", "+2024-01-15 10:30", "4155552671"),
+    *("206.768 2823", "+1 015 555 2671"),
     *("order 415-555-2671", "+1 555 123 4567", "536904399", "000-12-3456", "1-536-90-4399"),
     *("DE89370400440532013001", "react@18.2.0-beta.rc", "icon@2x.png", "getty@tty1.service"),
     *("git@github.com:a/b.git", "https://good.com@evil.com/", "scp a me@host.org:/tmp"),
@@ -93,6 +105,9 @@ def test_numbers_keys_and_blobs():
         "[masked:email] (4)": 2,
     }
     assert masked(same, KINDS) is same
+    rows = [same] * 2000
+    long = json.dumps([*rows, {"pay": CARD}]).encode()
+    assert json.loads(masked_json(long, KINDS)) == [*rows, {"pay": "[masked:card]"}]
     assert masked(blob(CARD), KINDS) == blob("[masked:card]")
     assert masked([f"\ud800 {CARD}"], KINDS) == ["\ud800 [masked:card]"]
 

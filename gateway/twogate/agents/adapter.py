@@ -223,8 +223,8 @@ class AgentAdapter:
         """Return the instruction files that it would load from this folder."""
         return (str(folder / name) for name in self.instruction_names)
 
-    def unmaskable_read(self, event: Event, workspace: Path) -> str | None:
-        """Return why this call would show its model a secret that no hook can mask."""
+    def unmaskable_read(self, event: Event, settings: Settings) -> str | None:
+        """Return why this call would show its model something that no hook can mask."""
         return None
 
     def filterable_folder(self, event: Event) -> str | None:

@@ -8,6 +8,7 @@ from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject
 from twogate.state import State, approvals, presence
 from twogate.state.approvals import Reviewer, ReviewerStep, Scope
+from twogate.state.sealing import Sealer
 from twogate.state.state import failing
 from twogate_audit.log.records import label
 from twogate_audit.read.approvals import Approval, find_approval, reason_given
@@ -101,13 +102,16 @@ class Approvals:
             await asyncio.sleep(min(_POLL_SECONDS, left))
 
 
-def describe(transaction: Transaction, approval: Approval) -> JsonObject:
+def describe(
+    transaction: Transaction, approval: Approval, sealer: Sealer | None = None
+) -> JsonObject:
     """Return all that an approver is told: the JSON of the commands, the routes and the webhook.
 
-    The payload in it has been checked against the request's record.
+    The payload in it has been checked against the request's record. With a `sealer`, it shows the
+    call's personal data.
     """
     request, answer = approval.request, approval.answer
-    payload = payload_of(transaction, request) or {}
+    payload = (sealer.payload_of if sealer else payload_of)(transaction, request) or {}
     rulings = payload.get("rulings", [])
     reasons = (
         (f"Handler '{one['handler']}' says: " if "handler" in one else "") + rule["reason"]
@@ -145,7 +149,9 @@ def describe(transaction: Transaction, approval: Approval) -> JsonObject:
     }
 
 
-def listing(store: Store, *, everything: bool, status: str = "pending") -> Iterator[JsonObject]:
+def listing(
+    store: Store, *, everything: bool, status: str = "pending", sealer: Sealer | None = None
+) -> Iterator[JsonObject]:
     """The approvals with this status, or all of them. Oldest first."""
     with store.reading() as transaction:
         found = approvals.requested(transaction, None if everything else (status,))
@@ -154,7 +160,7 @@ def listing(store: Store, *, everything: bool, status: str = "pending") -> Itera
             approval = find_approval(transaction, approval_id)
             if not approval or not (everything or approval.status == status):
                 continue
-            described = describe(transaction, approval)
+            described = describe(transaction, approval, sealer)
         yield described
 
 

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeVar
 
+from twogate.config.settings import PERSONAL_DATA
 from twogate.model import JsonObject
 from twogate.views.access import access_phrases
 from twogate.views.call import confinement
@@ -13,6 +14,11 @@ SHARED = (
     "Several sessions sent this call. An approval lets one of them run it once."
     " An approval for the session also lets the first one repeat it."
 )
+_MASKED = (
+    "Personal data is masked here, and the call runs with the real values."
+    " `twogate approvals list --unmasked` shows them."
+)
+_PERSONAL_MASK = re.compile(rf"\[masked:(?:{'|'.join(PERSONAL_DATA)})\]")
 _NO_RULE = "no rule decides this call"
 _SHORT_LIST = 30
 _MOST_ALIKE = 5
@@ -108,7 +114,9 @@ def _answer_fields(approval: JsonObject) -> Iterator[tuple[str, str]]:
 
 
 def notes(approval: JsonObject) -> Iterator[str]:
-    """Yield warnings about files that changed while the call waited."""
+    """Yield warnings about what is masked, and about files that changed while the call waited."""
+    if _PERSONAL_MASK.search(repr([approval["arguments"], approval["diff"]])):
+        yield _MASKED
     if approval["replaces"]:
         yield f"This replaces {approval['replaces']}: what the call would overwrite has changed."
     if approval["unbound"]:

@@ -18,7 +18,6 @@ from twogate.state.fingerprints import sorted_if_large
 from twogate_audit.log.records import label, timestamp
 from twogate_audit.read import lookup
 from twogate_audit.read.approvals import Approval, reason_given
-from twogate_audit.read.payloads import payload_of
 from twogate_audit.stores.store import Transaction
 
 _MOST_RENEWALS = 3
@@ -85,7 +84,7 @@ def next_step(state: State, judged: Judged, key: ApprovalKey, life: float) -> Ap
             known = {*(approval.request.files or ()), *(outcome.files if outcome else ())}
             is_stale = bool(outcome or not is_running) and not known.issuperset(files["files"])
         else:
-            is_stale = _differ_from_shown(transaction, approval, judged, files)
+            is_stale = _differ_from_shown(state, transaction, approval, judged, files)
     if is_stale:
         return _new_request(judged, key, seen, files, life)
     return ApprovalStep("used" if approval.answer else "waiting", approval.id, key, seen)
@@ -125,14 +124,14 @@ def _new_request(
 
 
 def _differ_from_shown(
-    transaction: Transaction, approval: Approval, judged: Judged, now: JsonObject
+    state: State, transaction: Transaction, approval: Approval, judged: Judged, now: JsonObject
 ) -> bool:
     """Whether the files, whose fingerprints are `now`, differ from those in the request."""
     request = approval.request
     files, shown = set(now["files"]), set(request.files or ())
     if request.files is not None and (files, now.get("folders")) == (shown, request.folders):
         return False
-    diff = (payload_of(transaction, request) or {}).get("diff")
+    diff = (state.sealer.payload_of(transaction, request) or {}).get("diff")
     if request.files is None:  # its diff is all that it tells of the files
         return diff != judged.diff
     # Of several edits to one file that wait together, the first must not spoil the others.

@@ -56,13 +56,23 @@ def list_approvals(
     approved: Annotated[
         bool, typer.Option("--approved", help="List those that are given and still usable instead.")
     ] = False,
+    unmasked: Annotated[
+        bool, typer.Option("--unmasked", help="Show the personal data that the log masks.")
+    ] = False,
     as_json: JsonOption = False,
     config: ConfigOption = None,
 ) -> None:
     """List pending approvals, each with all that it would allow."""
     found, status = False, "approved" if approved else "pending"
-    with reading_log(place_of(config)) as store:
-        for approval in listing(store, everything=everything, status=status) if store else ():
+    with reading_log(place := place_of(config)) as store:
+        sealer = None
+        if store and unmasked:
+            with closing(State.open(place)) as state:
+                sealer = state.sealer
+        approvals = (
+            listing(store, everything=everything, status=status, sealer=sealer) if store else ()
+        )
+        for approval in approvals:
             if as_json:
                 output.print_json(approval)
             else:

@@ -17,13 +17,13 @@ def _configure(stream: Any) -> None:
     import structlog
 
     from twogate.formats.text import visible
-    from twogate.masking import masked_text
+    from twogate.masking import masked_line
 
     def render(logger: object, level: str, event: MutableMapping[str, Any]) -> str:
         trace = event.pop("exception", "")
         head = f"twogate: {level}: {event.pop('event')}"
         line = " ".join((head, *(f"{key}={value!r}" for key, value in event.items())))
-        line, trace = masked_text(line), masked_text(trace)
+        line, trace = masked_line(line), masked_line(trace)
         return visible(line) + (f"\n{visible(trace, keep=chr(10))}" if trace else "")
 
     structlog.configure(

@@ -29,6 +29,7 @@ from twogate.config.sections.log import (
     read_state,
     refuse_password_in_sandbox,
 )
+from twogate.config.sections.mask import read_mask
 from twogate.config.sections.permission import read_approvals, read_policy
 from twogate.config.sections.profiles import read_profiles
 from twogate.config.sections.serve import read_serve
@@ -56,7 +57,7 @@ LOCAL_NAME = "twogate.local.yaml"
 _KEYS = (
     *("version", "workspace", "mode", "policy", "secrets", "builtin_tools", "mcpServers"),
     *("profile", "profiles", "session", "handlers", "approvals", "serve", "limits"),
-    *("completion", "audit", "state", "credentials"),
+    *("completion", "audit", "state", "credentials", "mask"),
 )
 _SECTIONS: Readers = {
     "policy": read_policy,
@@ -68,6 +69,7 @@ _SECTIONS: Readers = {
     "serve": read_serve,
     "credentials": read_credentials,
     "audit": read_audit,
+    "mask": read_mask,
     "state": read_state,
     "limits": lambda value: value.read_as(
         Limits, request=Value.size, output=Value.size, upstream_result=Value.size, layer=Value.size

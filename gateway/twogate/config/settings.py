@@ -1,5 +1,6 @@
 """Settings as the rest of Twogate sees them: checked, with defaults in and paths absolute."""
 
+import fnmatch
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -22,6 +23,7 @@ BUILTIN_TOOLS = (
     "run_shell_command",
     "fetch_url",
 )
+PERSONAL_DATA = ("card", "email", "phone", "iban", "us_ssn")
 
 
 @dataclass(frozen=True)
@@ -276,6 +278,13 @@ class Receiver:
 Destination: TypeAlias = Path | Receiver
 
 
+class MaskSettings(msgspec.Struct, frozen=True):
+    """The `mask` section: the kinds of personal data that are masked in each place."""
+
+    results: frozenset[str] = frozenset()
+    log: frozenset[str] = frozenset({"card"})
+
+
 class AuditSettings(msgspec.Struct, frozen=True):
     """The `audit` section."""
 
@@ -357,6 +366,11 @@ class Handler:
     url: str = field(default="", repr=False)
     secret: bytes = field(default=b"", repr=False)
     timeout: float = 30.0
+    replaces: bool = False
+    """No output may reach the model or the log unless this handler has answered."""
+
+    def covers(self, tool: str) -> bool:
+        return any(fnmatch.fnmatchcase(tool, pattern) for pattern in self.tools)
 
 
 class Requirement(msgspec.Struct, frozen=True):
@@ -416,6 +430,7 @@ class Settings:
     completion: tuple[Requirement, ...] = ()
     serve: ServeSettings = field(default_factory=ServeSettings)
     audit: AuditSettings = field(default_factory=AuditSettings)
+    mask: MaskSettings = field(default_factory=MaskSettings)
     limits: Limits = field(default_factory=Limits)
     server_variables: Mapping[str, str] = field(default_factory=dict, repr=False)
     """What `${NAME}` brought into the servers' settings."""
@@ -426,6 +441,10 @@ class Settings:
     state: StateSettings = StateSettings()
     written_in: tuple[Path, ...] = field(default=(), compare=False)
     """Those of the config and its local overrides that are not empty."""
+
+    def replacing_handler(self, tool: str) -> Handler | None:
+        """The first handler that must see this tool's output before anyone else does."""
+        return next((each for each in self.handlers if each.replaces and each.covers(tool)), None)
 
     @property
     def private_folders(self) -> tuple[Path, ...]:

@@ -21,6 +21,7 @@ from twogate.entrances.model_apis import Api
 from twogate.entrances.requests import Ending, Report
 from twogate.errors import GatewayError, InputError, UsageError
 from twogate.feedback import results
+from twogate.feedback.replacements import text_of
 from twogate.library.connection import Link, LinkThread, NoAnswerError, wait_for
 from twogate.library.result import RefusedError, Result
 from twogate.masking.truncation import ClippedOutput
@@ -44,11 +45,18 @@ class Ran(NamedTuple):
 
     def unwrap(self) -> Any:
         """Return or raise as a direct call of the function would. A refusal is a RefusedError."""
-        if self.error and self.result.status == "tool_error":
+        if self.error and self.result.status == "tool_error" and not self.result.replaced:
             raise self.error
         if not self.result.ok:
-            raise RefusedError(self.result) from self.error
-        return self.value
+            raise RefusedError(self.result) from (None if self.result.replaced else self.error)
+        return self._replacement() if self.result.replaced else self.value
+
+    def _replacement(self) -> Any:
+        """The handler was given the value as text, which was JSON unless the value was a str."""
+        text = text_of(self.result.content)
+        with suppress(ValueError):
+            return text if isinstance(self.value, str) else json.loads(text)
+        return text
 
 
 class Exchange:

@@ -7,7 +7,7 @@ import sys
 import structlog
 from structlog.typing import EventDict, WrappedLogger
 
-from twogate.masking import masked_text
+from twogate.masking import masked_line
 
 
 def mask_own_lines() -> None:
@@ -30,7 +30,7 @@ def _masked(logger: WrappedLogger, level: str, event: EventDict) -> EventDict:
         event = structlog.processors.format_exc_info(logger, level, event)
         for key, value in event.items():
             text = value if isinstance(value, str) else repr(value)
-            if (shown := masked_text(text)) != text:
+            if (shown := masked_line(text)) != text:
                 event[key] = shown
     return event
 
@@ -45,6 +45,6 @@ def _is_own_line() -> bool:
 
 
 def _mask_record(record: logging.LogRecord) -> bool:
-    if (shown := masked_text(text := record.getMessage())) != text:
+    if (shown := masked_line(text := record.getMessage())) != text:
         record.msg, record.args = shown, ()
     return True

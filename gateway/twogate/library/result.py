@@ -39,6 +39,7 @@ class Result:
     isolation: Isolation
     structured_content: Any = None
     masked: bool = False
+    replaced: bool = False
     text: str = field(repr=False)
     """What the model should read."""
     reply: dict[str, Any] = field(repr=False)
@@ -55,7 +56,7 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         """As `twogate call` prints it."""
         absent = ["structured_content"] if self.structured_content is None else []
-        absent += [] if self.masked else ["masked"]
+        absent += [key for key in ("masked", "replaced") if not getattr(self, key)]
         return {k: v for k, v in vars(self).items() if k not in ("text", "reply", *absent)}
 
 

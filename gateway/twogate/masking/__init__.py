@@ -11,6 +11,7 @@ from twogate.masking.masks import MASK as MASK
 from twogate.masking.masks import MaskedStream as MaskedStream
 from twogate.masking.masks import masked as masked
 from twogate.masking.masks import masked_json as masked_json
+from twogate.masking.masks import masked_line as masked_line
 from twogate.masking.masks import masked_lines as masked_lines
 from twogate.masking.masks import masked_text as masked_text
 from twogate.masking.masks import masks_for as masks_for

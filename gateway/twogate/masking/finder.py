@@ -31,6 +31,12 @@ def encoded(text: str) -> bytes:
     return text.encode(errors="surrogatepass")
 
 
+def may_be_split(data: bytes) -> bool:
+    """Whether UTF-16 or colours may break up a value, so that no pattern matches it as it is."""
+    has_escape = b"\\" in data and _ESCAPE in data and any(one in data for one in _ESCAPED_SPLITS)
+    return has_escape or b"\0" in data or b"\x1b" in data
+
+
 class Scanner(abc.ABC):
     """Finds what is to be masked, also in UTF-16 and across terminal colours."""
 
@@ -47,11 +53,10 @@ class Scanner(abc.ABC):
 
     def may_find(self, data: bytes) -> bool:
         """A quick test: False only if there is nothing, even within the strings of JSON."""
-        has_escape = (
-            b"\\" in data and _ESCAPE in data and any(one in data for one in _ESCAPED_SPLITS)
-        )
-        may_be_split = has_escape or b"\0" in data or b"\x1b" in data
-        return bool(may_be_split or self._hints.search(data))
+        return bool(may_be_split(data) or self._hints.search(data))
+
+    def pattern(self) -> bytes:
+        return bytes(self._hints.pattern)
 
     def spans(self, data: bytes) -> list[Span]:
         """Return the places to mask, in order and without overlaps."""

@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from twogate.config.settings import Receiver, Settings
 from twogate.masking.finder import SHORTEST, current, encoded, learn
+from twogate.masking.personal import learn_logged
 from twogate_audit.stores.postgres.url import passwords
 
 _Secrets = Iterator[tuple[str, str]]
@@ -63,6 +64,7 @@ _HEX = re.compile(r"[0-9a-fA-F-]+")
 
 def learn_settings(settings: Settings) -> None:
     """Learn the secrets in the config and in this process's environment."""
+    learn_logged(settings.mask.log)
     named = list(_of_settings(settings))
     if settings.policy.opa and is_secret("token", settings.policy.opa.token):
         named.append(("opa-token", settings.policy.opa.token))

@@ -11,8 +11,16 @@ from typing import Any, TypeVar, cast
 
 import msgspec
 
-from twogate.masking import formats
-from twogate.masking.finder import SHORTEST, Scanner, compiled, current, encoded, merged
+from twogate.masking import formats, personal
+from twogate.masking.finder import (
+    SHORTEST,
+    Scanner,
+    compiled,
+    current,
+    encoded,
+    may_be_split,
+    merged,
+)
 from twogate.masking.formats import Span
 from twogate.masking.personal import KINDS, NO_KINDS, Kinds, finder_of
 from twogate.masking.truncation import MARGIN
@@ -23,14 +31,16 @@ T = TypeVar("T")
 MASK = re.compile(r"\[masked:[\w.-]{1,64}\]", re.ASCII)
 _REMEMBERED = 64
 _AFTER_A_KEY, _ENDS_A_MEMBER = re.compile(rb'[^\\]": ?\Z'), re.compile(rb"\s{0,64}[,}]")
-_LONGEST_LABEL = 32
+_LONGEST_LABEL, _FEW_ITEMS = 32, 8
 
 
 def _mask(span: Span) -> str:
     return f"[masked:{span.name}]"
 
 
-def _with_masks(data: bytes, spans: Iterable[Span], start: int = 0, end: int | None = None) -> bytes:
+def _with_masks(
+    data: bytes, spans: Iterable[Span], start: int = 0, end: int | None = None
+) -> bytes:
     parts = []
     for span in spans:
         mask = _mask(span).encode()
@@ -66,6 +76,11 @@ def masked_text(text: str, kinds: Kinds = NO_KINDS) -> str:
     return _masked_string(shown, finder_of(kinds)) if kinds else shown
 
 
+def masked_line(text: str) -> str:
+    """Mask a line for standard error or a trace, as any log of this process would."""
+    return masked_text(text, personal.logged())
+
+
 def _masked_string(text: str, finder: Scanner, key: str = "") -> str:
     label = encoded(f"{key[-_LONGEST_LABEL:]}= ") if key and finder.reads_labels else b""
     data = label + encoded(text)
@@ -99,14 +114,16 @@ def masked(value: T, kinds: Kinds = NO_KINDS) -> T:
 
 def without_personal_data(value: T, kinds: Kinds) -> T:
     """Mask these kinds alone in a JSON value. A number that is one becomes a string."""
-    if not kinds:
-        return value
-    finder = finder_of(kinds)
+    is_suspect = kinds and _may_be_in(value, finder_of(kinds))
+    return _unless_equal(value, finder_of(kinds)) if is_suspect else value
+
+
+def _may_be_in(value: object, finder: Scanner) -> bool:
     try:  # as JSON, numbers are text and each value follows its key
         data = msgspec.json.encode(value)
     except (UnicodeEncodeError, TypeError):
-        return _unless_equal(value, finder)
-    return _unless_equal(value, finder) if may_hold(data, kinds) else value
+        return True
+    return finder.may_find(data) or b'"blob"' in data
 
 
 def _unless_equal(value: T, finder: Scanner) -> T:
@@ -126,8 +143,17 @@ def may_hold(data: bytes, kinds: Kinds) -> bool:
     return bool(kinds) and (finder_of(kinds).may_find(data) or b'"blob"' in data)
 
 
+@functools.lru_cache(maxsize=4)
+def _either(one: Scanner, other: Scanner) -> Any:
+    """One pass takes half as long as two, which for a large value is worth compiling."""
+    return compiled(one.pattern() + b"|" + other.pattern())
+
+
 def masked_json(data: bytes, kinds: Kinds = NO_KINDS) -> bytes:
     """Mask encoded JSON, parsing it only if it may hold something to mask."""
+    is_long = kinds and len(data) > large_json.LARGE and b'"blob"' not in data
+    if is_long and not (may_be_split(data) or _either(current(), finder_of(kinds)).search(data)):
+        return data
     if not (current().may_find(data) or may_hold(data, kinds)):
         return data
     value = large_json.loads(data)
@@ -154,7 +180,13 @@ def _masked(value: Any, finder: Scanner, under: str = "") -> Any:
     if isinstance(value, str):
         return _masked_string(value, finder, under)
     if isinstance(value, list | tuple):
-        items = (_masked(item, finder, under) for item in value)
+        skips = finder.reads_labels and len(value) > _FEW_ITEMS
+        items = (
+            item
+            if skips and not _may_be_in({under: item}, finder)
+            else _masked(item, finder, under)
+            for item in value
+        )
         return tuple(items) if isinstance(value, tuple) else list(items)
     if finder.reads_labels and isinstance(value, int | float):
         found = MASK.search(_masked(repr(value), finder, under))

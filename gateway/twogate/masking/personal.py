@@ -5,12 +5,13 @@ As with secrets, no shape admits a shell's operators, and every look around has 
 """
 
 import functools
-import itertools
+import importlib
 import re
+import string
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
-from twogate.masking.finder import Scanner, compiled
+from twogate.masking.finder import Scanner, compiled, may_be_split
 from twogate.masking.formats import Span
 from twogate_audit.event_loop import before_slow_step
 
@@ -25,13 +26,13 @@ _CHECKS_ON_THE_LOOP = 50
 _ESCAPE = r"\\[nrt]|\\u[0-9a-fA-F]{4}|%[0-9A-F]{2}"
 _START = rf"(?:^|[^\w.]|[A-Za-z.)]\.|{_ESCAPE})"
 _GAP = r"(?:[ +.-]|\xc2\xa0|\xe2\x80[\x89\x91\x93\xaf]|\\u(?:00a0|20(?:09|11|13|2f))|%20)"
-_IS = r"""[\\"' \t:=#>\[]{1,10}"""
+_IS = r"""(?:\\t|[\\"' \t:=#>\[]){1,10}"""
 _NUMBER = r"(?:[ _-]?(?:number|num|no\.?|nr\.?))?s?"
 _PHONE_WORD = rf"(?i:(?:phone|mobile|\btel\.?|\bcell|\bfax){_NUMBER})"
 
 
 def _label(words: str) -> re.Pattern[bytes]:
-    return re.compile(rf"""(?:{words})[\\"' \t:=#>\[/_-]{{0,10}}\Z""".encode())
+    return re.compile(rf"""(?:{words})(?:\\t|[\\"' \t:=#>\[/_-]){{0,10}}\Z""".encode())
 
 
 _WORD = r"(?:(?<![A-Za-z])|(?<=\\[nrt])|(?<=[a-z])(?=[A-Z]))"
@@ -47,13 +48,24 @@ _OF_A_CARD = _label(
     rf"{_WORD}(?i:(?:(?:credit|debit|master)?card|cc|pan|visa|amex)(?:{_NUMBER}|[ _-]?id| is))"
 )
 _OF_A_PHONE = _label(_PHONE_WORD)
-_JOINED_BEFORE = re.compile(rb"(?<!\\)[0-9A-Fa-f][.-]\Z")
+_IN_A_LABEL = string.ascii_letters.encode() + b"\\\"' \t:=#>[/_-."
+_JOINED_BEFORE = re.compile(rb"(?<!\\u\w{3})[0-9A-Fa-f][.-]\Z")
 _JOINED_AFTER = re.compile(rb"[.-]\d")
 _DIGITS = re.compile(rb"\\u\w{4}|%20|(\d+)")
 
 
+_library: Callable[[str], Any] = functools.cache(importlib.import_module)
+"""Each takes tens of milliseconds to import, so it waits for the first value to check."""
+
+
 def _follows(label: re.Pattern[bytes], data: bytes, start: int) -> bool:
-    return label.search(data, max(0, start - 32), start) is not None
+    before = data[max(0, start - 32) : start]
+    return _ends_with(label, before[len(before.rstrip(_IN_A_LABEL)) :])
+
+
+@functools.lru_cache(maxsize=1024)
+def _ends_with(label: re.Pattern[bytes], words: bytes) -> bool:
+    return label.search(words) is not None
 
 
 def _is_piece(data: bytes, start: int, end: int) -> bool:
@@ -62,11 +74,14 @@ def _is_piece(data: bytes, start: int, end: int) -> bool:
     return bool(before or _JOINED_AFTER.match(data, end))
 
 
-def _shortenings(data: bytes, start: int, end: int) -> Iterator[tuple[str, int]]:
-    """Yield the digits and their end, less one more group each time: another number may follow."""
-    groups = [each for each in _DIGITS.finditer(data, start, end) if each[1]]
-    for count in range(len(groups), 0, -1):
-        yield b"".join(each[1] for each in groups[:count]).decode(), groups[count - 1].end()
+def _shortenings(data: bytes, start: int, end: int) -> list[tuple[str, int]]:
+    """Return the digits and their end, less one more group each time: another number may follow."""
+    digits, ends = "", []
+    for group in _DIGITS.finditer(data, start, end):
+        if group[1]:
+            digits += group[1].decode()
+            ends.append((digits, group.end()))
+    return ends[::-1]
 
 
 # python-stdnum has the check digit, but not the networks' prefixes and usual lengths.
@@ -80,26 +95,23 @@ _FRACTION = re.compile(rb"\.(?!0\b)\d")
 
 def _card(data: bytes, start: int, end: int) -> Place | None:
     is_unbroken = data[start:end].isdigit()
-    if _FRACTION.match(data, end):
+    is_named = _follows(_OF_A_CARD, data, start)
+    is_other = not is_named and _follows(_OF_A_THING if is_unbroken else _OF_AN_ORDER, data, start)
+    if is_other or _FRACTION.match(data, end):
         return None
     for digits, stop in _shortenings(data, start, end):
-        if len(digits) < 13:
-            break
         is_usual = _ISSUED.fullmatch(digits) or (len(digits) == 19 and not is_unbroken)
-        if not (is_usual or _follows(_OF_A_CARD, data, start)):
-            continue
-        from stdnum import luhn
-
-        if luhn.is_valid(digits):
-            other = _OF_A_THING if is_unbroken else _OF_AN_ORDER
-            is_other = _follows(other, data, start) and not _follows(_OF_A_CARD, data, start)
-            return None if is_other else (start, stop)
+        if (
+            len(digits) >= 13
+            and (is_usual or is_named)
+            and _library("stdnum.luhn").is_valid(digits)
+        ):
+            return start, stop
     return None
 
 
 def _iban(data: bytes, start: int, end: int) -> Place | None:
-    from stdnum import iban
-
+    iban = _library("stdnum.iban")
     while end - start >= 15:  # a word in capitals may follow the last group
         if iban.is_valid(data[start:end].decode(), check_country=False):
             return start, end
@@ -111,8 +123,7 @@ _OF_AN_SSN = _label(r"SSN-")
 
 
 def _ssn(data: bytes, start: int, end: int) -> Place | None:
-    from stdnum.us import ssn
-
+    ssn = _library("stdnum.us.ssn")
     if _is_piece(data, start, end) or not ssn.is_valid(data[start:end].decode().replace(" ", "-")):
         return None
     is_other = _follows(_OF_AN_ORDER, data, start) and not _follows(_OF_AN_SSN, data, start)
@@ -125,10 +136,15 @@ _REGIONS = ("US", "GB", "DE", "FR", "IN", "AU")
 
 
 def _is_phone(digits: str, region: str | None) -> bool:
-    import phonenumbers
-
+    phonenumbers = _library("phonenumbers")
+    # Parsing takes longer than the check, and only a national prefix makes it necessary.
+    if len(local := digits.removeprefix("+1" if region is None else "1")) == 10 and (
+        region == "US" or digits.startswith("+1")
+    ):
+        number = phonenumbers.PhoneNumber(1, int(local))
+        return local[0] != "0" and bool(phonenumbers.is_valid_number(number))
     try:
-        return phonenumbers.is_valid_number(phonenumbers.parse(digits, region))
+        return bool(phonenumbers.is_valid_number(phonenumbers.parse(digits, region)))
     except phonenumbers.NumberParseException:
         return False
 
@@ -136,8 +152,10 @@ def _is_phone(digits: str, region: str | None) -> bool:
 def _phone_in(
     regions: tuple[str | None, ...], data: bytes, start: int, end: int, sign: str = ""
 ) -> Place | None:
-    for digits, stop in itertools.islice(_shortenings(data, start, end), 4):
-        if len(digits) >= 8 and any(_is_phone(sign + digits, region) for region in regions):
+    for digits, stop in _shortenings(data, start, end)[:4]:
+        if len(digits) >= (11 if sign + digits[0] == "+1" else 8) and any(
+            _is_phone(sign + digits, region) for region in regions
+        ):
             return start, stop
     return None
 
@@ -163,9 +181,9 @@ _DOMAIN = re.compile(
     rf"(?!v?\d+\.\d)(?:(?:{_LETTER}|-){{1,63}}+\.){{1,8}}([A-Za-z]{{2,24}}+)(?![0-9_(])".encode()
 )
 _ENDINGS_OF_FILES = re.compile(
-    rb"png|jpe?g|gif|svg|webp|ico|css|[mc]?js|tsx?|json|html|txt|log|ya?ml|gz|service|socket|timer"
+    rb"png|jpe?g|gif|svg|webp|ico|css|[mc]?js|tsx?|json|html|txt|log|py|ya?ml|gz|service|socket|timer"
 )
-_USER_OF_A_URL = re.compile(rb"://(?:[^\s/@:\"',]*:)?\Z")
+_USER_OF_A_URL = re.compile(rb"://(?:[^\s/@:\"',\\]*:)?\Z")
 _PATH_ON_A_HOST = re.compile(rb":(?:[~/]|[\w.-]+(?:/|\.git\b))")
 
 
@@ -193,6 +211,7 @@ class Shape(NamedTuple):
     """Given the group's place, it returns the value's, if there is one."""
 
 
+_NANP = r"[2-9]\d\d"
 _SHAPES = (
     Shape(
         "card",
@@ -215,7 +234,8 @@ _SHAPES = (
     Shape("phone", rf"{_START}(\+[1-9](?:[ ().-]{{0,2}}\d){{7,15}})\b", _international),
     Shape(
         "phone",
-        rf"{_START}((?:1[ .-])?(?:\([2-9]\d\d\) ?|[2-9]\d\d[.-])[2-9]\d\d[ .-]\d{{4}})\b",
+        rf"{_START}((?:1[ .-])?(?:\({_NANP}\) ?{_NANP}[ .-]|{_NANP}-{_NANP}-|{_NANP}\.{_NANP}\.)"
+        r"\d{4})\b",
         _north_american,
     ),
     Shape(
@@ -257,19 +277,37 @@ class PersonalFinder(Scanner):
         found = self._unfinished.search(data, max(0, len(data) - REACH))
         return found.start() if found else len(data)
 
+    def may_find(self, data: bytes) -> bool:
+        # Ids often have the shape, and checking them here is quicker than walking a JSON value.
+        return may_be_split(data) or next(self._each_span(data), None) is not None
+
     def _plain_spans(self, data: bytes) -> list[Span]:
-        found: list[Span] = []
+        return list(self._each_span(data))
+
+    def _each_span(self, data: bytes) -> Iterator[Span]:
         at = checks = 0
         while at < len(data) and (hint := self._hints.search(data, at)):
             if (checks := checks + 1) == _CHECKS_ON_THE_LOOP:
                 before_slow_step()
             shape = self._shapes[(group := hint.lastindex) - 1]
             if place := shape.check(data, *hint.span(group)):
-                found.append(Span(*place, shape.kind))
+                yield Span(place[0], place[1], shape.kind)
             at = place[1] if place else hint.start() + 1
-        return found
 
 
 @functools.cache
 def finder_of(kinds: Kinds) -> PersonalFinder:
     return PersonalFinder(kinds)
+
+
+_logged = NO_KINDS
+
+
+def logged() -> Kinds:
+    """Return the kinds that the configs of this process keep out of their logs."""
+    return _logged
+
+
+def learn_logged(kinds: Kinds) -> None:
+    global _logged
+    _logged |= kinds

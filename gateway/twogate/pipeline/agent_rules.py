@@ -87,7 +87,7 @@ def _objections_to_command(
 
 
 def _objections_to_reads(event: Event, settings: Settings, paths: Paths) -> Iterator[Ruling]:
-    if reason := adapter_of(event.agent).unmaskable_read(event, settings.workspace):
+    if reason := adapter_of(event.agent).unmaskable_read(event, settings):
         yield objection("unmaskable-read", reason)
     elif reason := imported_secret(event, paths):
         yield objection("imported-secret", reason)

@@ -20,7 +20,8 @@ from twogate.feedback import results
 from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
 from twogate.masking import masked
-from twogate.mcp.peers import Client, Peer, masked_answer
+from twogate.mcp.output_schemas import admitting_masks
+from twogate.mcp.peers import Client, MaskingPeer, Peer, masked_answer
 from twogate.model import Caller, JsonObject, Outcome, Principal, Result, Tool, ToolCall
 from twogate.permission.policy.live import LivePolicy
 from twogate.pipeline.own_tool import OwnTool
@@ -58,7 +59,8 @@ class Gateway:
         self._pipeline = pipeline = Pipeline(settings, isolator, policy, served_at)
         self.logins = pipeline.logins
         self._recorder, self.waiting = pipeline.recorder, pipeline.waiting
-        self.tools, self.handovers = OfferedTools(pipeline), Handovers(pipeline, self.monitors)
+        self.tools = OfferedTools(pipeline, settings)
+        self.handovers = Handovers(pipeline, self.monitors)
 
     @classmethod
     @asynccontextmanager
@@ -198,7 +200,8 @@ async def refuse_without_gateway(place: Place, workspace: Path, call: ToolCall, 
 class OfferedTools:
     """`gateway.tools`: the tools on offer, and the MCP requests that are not calls."""
 
-    def __init__(self, pipeline: Pipeline) -> None:
+    def __init__(self, pipeline: Pipeline, settings: Settings) -> None:
+        self._settings = settings
         self._toolbox, self._pins, self._tasks = pipeline.toolbox, pipeline.pins, pipeline.tasks
         self._recorder, self._lists = pipeline.recorder, pipeline.lists
 
@@ -228,7 +231,16 @@ class OfferedTools:
         state = await self._recorder.open()
         await self._pins.note(state, tools)
         pinned = await state.read(lambda: [self._pins.pinned(state, tool) for tool in tools])
-        return [replace(tool, definition=masked(tool.definition)) for tool in pinned]
+        return [replace(tool, definition=self._as_shown(tool)) for tool in pinned]
+
+    def _as_shown(self, tool: Tool) -> JsonObject:
+        """A client checks each result against the `outputSchema`, which must allow for masks."""
+        definition = masked(tool.definition)
+        if self._settings.replacing_handler(tool.name):
+            return {key: value for key, value in definition.items() if key != "outputSchema"}
+        if self._settings.mask.results and "outputSchema" in definition:
+            return definition | {"outputSchema": admitting_masks(definition["outputSchema"])}
+        return definition
 
     async def offer(self, caller: Caller) -> list[Tool]:
         """As `pinned`, less what the policy always denies this caller. The log records both."""
@@ -266,9 +278,9 @@ class OfferedTools:
         self, caller: Caller, method: str, params: JsonObject, peer: Peer | None
     ) -> JsonObject:
         """Pass on an MCP request that runs nothing and reads no content. May raise `RpcError`."""
-        return await masked_answer(
-            self._toolbox.relay(caller).request(caller, method, params, peer)
-        )
+        kinds, relay = self._settings.mask.results, self._toolbox.relay(caller)
+        peer = MaskingPeer(peer, kinds) if peer and kinds else peer
+        return await masked_answer(relay.request(caller, method, params, peer), kinds)
 
     def capabilities(self, caller: Caller | None = None) -> JsonObject:
         """The MCP capabilities of all the servers together."""

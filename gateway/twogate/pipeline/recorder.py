@@ -18,7 +18,7 @@ from twogate.config.files import CONFIG_NAMES
 from twogate.config.settings import Settings
 from twogate.errors import ConfigError
 from twogate.feedback import results
-from twogate.feedback.masks import masked_result
+from twogate.feedback.masks import masked_result, noting_masks
 from twogate.feedback.results import cause_of
 from twogate.masking import learn_settings
 from twogate.model import Caller, Decision, JsonObject, Permission, Result, Verdict
@@ -55,7 +55,10 @@ class Recorder:
         with self._opening:
             if self._state is None:
                 self._state = State.open(
-                    settings.place, observing=settings.observing, audit=settings.audit
+                    settings.place,
+                    observing=settings.observing,
+                    audit=settings.audit,
+                    mask=settings.mask,
                 )
                 note_content(settings.written_in)  # there may have been no state folder until here
             return self._state
@@ -135,6 +138,7 @@ class Recorder:
     async def repeat(self, stage: Received, earlier: Earlier) -> Result:
         """Answer a call id that has started before. Only its use for another call is recorded."""
         result = results.repeated(stage.call, earlier)
+        result = noting_masks(result) if earlier.masked and earlier.same_call else result
         return result if earlier.same_call else await self.refusal(stage, result)
 
     async def outcome(self, finished: Finished) -> Result:
@@ -153,7 +157,7 @@ class Recorder:
         await state.record_event(name, caller, self._settings.workspace, data)
 
     def _as_shown(self, result: Result) -> Result:
-        """Without its secrets, and with a warning while an edit of the policy is not in force."""
+        """With its masks, and with a warning while an edit of the policy is not in force."""
         config = self._settings.file or self._settings.workspace / CONFIG_NAMES[0]
         with contextlib.suppress(ConfigError):  # which the policy's fault reports
             # If a command has left a process running, the end of its call compared nothing.
@@ -164,7 +168,10 @@ class Recorder:
             elif f"in {CONFIG_NAMES[0]}" in result.message and accepted.is_being_written(config):
                 result = results.with_edit_needing_trust(result)
         fault = self._policy.fault
-        return masked_result(results.with_stale_policy(result, fault) if fault else result)
+        return masked_result(
+            results.with_stale_policy(result, fault) if fault else result,
+            self._settings.mask.results,
+        )
 
     async def aclose(self) -> None:
         if self._state is not None:

@@ -118,7 +118,7 @@ class Resends:
         digests = _Digests(state.fingerprints, judged)
         keys = await at_once_or_in_thread(digests.all_keys)
         for seq in reversed([seq for seq, offer in offers.items() if offer.fits(keys)]):
-            found = await state.query(offer_at, seq)
+            found = await state.query(offer_at, state.sealer, seq)
             if found is not None and await in_thread(digests.is_part_of, found):
                 access = await in_thread(self._lacking, judged, found.access)
                 return structs.replace(found, access=access) if access or found.changes else None

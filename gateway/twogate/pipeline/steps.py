@@ -47,13 +47,13 @@ from twogate.credentials.oauth.logins import Logins
 from twogate.diagnostics import log
 from twogate.errors import GatewayError, InputError, LoginRequiredError
 from twogate.feedback import results
-from twogate.feedback.masks import masking_env_files, may_write_mask, refuse_mask_over_secret
+from twogate.feedback.masks import masking_env_files, may_write_mask, refuse_mask_over_value
 from twogate.feedback.results import cause_of
 from twogate.isolation.attribution.writes import note_company
 from twogate.isolation.executor import Executor
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.running_call import RunningCall
-from twogate.mcp.peers import Peer
+from twogate.mcp.peers import MaskingPeer, Peer
 from twogate.model import (
     NO_ACCESS,
     Access,
@@ -388,12 +388,14 @@ class Pipeline:
         return await in_thread(agent_rules.apply, judged, own, self._settings, self._paths)
 
     async def protect_secrets(self, judged: Judged, own: OwnTool | None) -> None:
-        """7. Refuse an edit that would write a mask over the secret that it stands for."""
+        """7. Refuse an edit that would write a mask over the value that it stands for."""
         if own and self._settings.observing:  # its results then show no masks
             return
         arguments, actions = judged.call.arguments, judged.actions
         if judged.may_change and not judged.is_denied and may_write_mask(arguments, actions):
-            await in_thread(refuse_mask_over_secret, arguments, actions, self._paths.workspace)
+            await in_thread(
+                refuse_mask_over_value, arguments, actions, self._paths.workspace, self._settings
+            )
 
     async def check_pin(self, judged: Judged, *, dry_run: bool) -> Judged:
         """8. A tool that is seen for the first time is pinned as it is."""
@@ -452,6 +454,12 @@ class Pipeline:
         if judged.handover is None:
             profile = self._isolator.profile_of(judged)
             may_fetch = functools.partial(self._may_fetch, call)
+            kinds, handler = (
+                self._settings.mask.results,
+                self._settings.replacing_handler(call.tool),
+            )
+            if peer and (kinds or handler):
+                peer = MaskingPeer(peer, kinds, wordless=handler is not None)
             ready = self.toolbox.ready(call, judged.tool, judged.actions, profile, may_fetch, peer)
             run = await resources.enter_async_context(ready)
         elif judged.is_wrapped and not self._has_tried_sandbox:

@@ -8,7 +8,7 @@ from twogate.state import State
 from twogate.state.tallies import Remembered, Tally
 from twogate_audit.log.record_types import Record
 from twogate_audit.read import lookup
-from twogate_audit.read.payloads import names_in, payload_of
+from twogate_audit.read.payloads import names_in
 from twogate_audit.stores.store import Transaction
 
 
@@ -26,15 +26,17 @@ def recall(state: State, call: ToolCall) -> Memory:
     context_at = None if context else tally.context_at
     if context_at is not None or tally.remembered:
         with state.reading() as transaction:
-            history = [_earlier_call(transaction, each) for each in tally.remembered.values()]
+            history = [
+                _earlier_call(state, transaction, each) for each in tally.remembered.values()
+            ]
             if context_at is not None:
-                context = _stored(transaction, context_at)[1]["context"]
+                context = _stored(state, transaction, context_at)[1]["context"]
     session = {"calls": tally.calls, "labels": sorted(tally.labels), "history": history}
     return Memory(tally, {"session": session, "context": context})
 
 
-def _earlier_call(transaction: Transaction, call: Remembered) -> JsonObject:
-    record, payload = _stored(transaction, call.seq)
+def _earlier_call(state: State, transaction: Transaction, call: Remembered) -> JsonObject:
+    record, payload = _stored(state, transaction, call.seq)
     names = names_in(transaction, record)
     return {
         "call_id": names["call_id"],
@@ -45,9 +47,9 @@ def _earlier_call(transaction: Transaction, call: Remembered) -> JsonObject:
     }
 
 
-def _stored(transaction: Transaction, seq: int) -> tuple[Record, JsonObject]:
+def _stored(state: State, transaction: Transaction, seq: int) -> tuple[Record, JsonObject]:
     record = lookup.record_at(transaction, seq)
-    payload = payload_of(transaction, record)
+    payload = state.sealer.payload_of(transaction, record)
     if payload is None:
         raise GatewayError(
             "what the rules must remember of this session was erased; start a new session"

@@ -30,10 +30,13 @@ class CallLog:
     def __init__(self, state: State, budget: Budget | None = None) -> None:
         self._state, self._budget = state, budget
         self._fingerprints, self._running = state.fingerprints, state.store.running
+        self._sealer = state.sealer
 
     async def refuse(self, stage: Received, result: Result) -> OverBudget | None:
         """Record a call that ends without running. Failed calls count against the budget too."""
-        entry = await without_cancelling(entries.decision, stage, self._fingerprints, result)
+        entry = await without_cancelling(
+            entries.decision, stage, self._fingerprints, self._sealer, result
+        )
 
         def write(log: Appender) -> OverBudget | None:
             if result.status not in UNCOUNTED:
@@ -77,7 +80,7 @@ class CallLog:
     ) -> Obstacle | None:
         call = judged.call
         fields, payload = entry = await without_cancelling(
-            entries.decision, judged, self._fingerprints, result
+            entries.decision, judged, self._fingerprints, self._sealer, result
         )
         # Only a call that may have waited can have had its token revoked since it was checked.
         token = call.caller.principal.token_id if step or judged.held else None
@@ -86,7 +89,9 @@ class CallLog:
             transaction = log.transaction
             if not call.has_new_id and (started := entries.start_of(transaction, call)):
                 is_running = self._running.includes(started.id)
-                return entries.earlier(transaction, self._fingerprints, call, started, is_running)
+                return entries.earlier(
+                    transaction, self._fingerprints, self._sealer, call, started, is_running
+                )
             tally = self._state.tallies.within(log, key_of(call.caller))
             if seen and seen.seq != tally.seq and seen.memory != tally.memory:
                 return Outdated()
@@ -137,7 +142,9 @@ class CallLog:
         """Record the outcome, and return the one that stands. The call is no longer running."""
         admitted, result = finished.admitted, finished.result
         is_retry = False
-        fields, payload = await without_cancelling(entries.outcome, finished, self._fingerprints)
+        fields, payload = await without_cancelling(
+            entries.outcome, finished, self._fingerprints, self._sealer
+        )
 
         def write(log: Appender) -> Result:
             nonlocal is_retry
@@ -145,7 +152,9 @@ class CallLog:
             may_exist = is_retry or admitted.handover is not None
             is_retry = True
             if may_exist and (outcome := lookup.outcome_of(log.transaction, admitted.id)):
-                stored = admitted.handover and entries.result_of(log.transaction, outcome)
+                stored = admitted.handover and entries.result_of(
+                    log.transaction, self._sealer, outcome
+                )
                 return stored or result
             if result.ran is not False:
                 _infer_approval(log, admitted)

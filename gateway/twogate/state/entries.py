@@ -11,7 +11,7 @@ from typing import Any, cast
 import msgspec
 
 from twogate.formats.strict_json import quick_ascii
-from twogate.masking import masked_json, masked_text
+from twogate.masking import NO_KINDS, Kinds, masked_text
 from twogate.model import (
     Access,
     Caller,
@@ -29,26 +29,21 @@ from twogate.stages import Admitted, Changes, Finished, HandlerReport, Handover,
 from twogate.state import offers
 from twogate.state.facts import Earlier
 from twogate.state.fingerprints import Fingerprints
+from twogate.state.sealing import Sealer
 from twogate_audit.event_loop import before_slow_step
 from twogate_audit.large_json import exceeds
 from twogate_audit.log.parts import SHORTEST, Part
 from twogate_audit.log.record_types import DecisionRecord, OutcomeRecord
 from twogate_audit.log.records import call_key, label
 from twogate_audit.read import lookup
-from twogate_audit.read.payloads import names_in, payload_of
+from twogate_audit.read.payloads import names_in
 from twogate_audit.stores.store import Transaction
 
 Entry = tuple[JsonObject, JsonObject]
 """A record's fields, and its payload."""
 
 _FEW_RULINGS = 16
-
-
-def part(value: object, like: object = None) -> Any:
-    """The value as a `Part`, which is stored once however many payloads hold it, if it is long."""
-    if not exceeds(value, SHORTEST):
-        return value
-    return Part(value, masked_json, like if isinstance(like, Part) else None)
+_OF_AN_ADMISSION = ("arguments", "policy_input", "rulings", "access", "opened")
 
 
 def named(names: Mapping[str, str]) -> Entry:
@@ -72,20 +67,22 @@ def _caller_names(caller: Caller | None, workspace: Path) -> dict[str, str]:
     return names
 
 
-def of_call(stage: Received) -> Entry:
+def of_call(stage: Received, kinds: Kinds = NO_KINDS) -> Entry:
     """The fields that every record of a call has."""
     call, verdict = stage.call, stage.verdict if isinstance(stage, Judged) else None
     names = _caller_names(call.caller, stage.workspace)
     # The name of a tool that does not exist is whatever the model wrote.
-    tool = call.tool if verdict else masked_text(call.tool)
+    tool = call.tool if verdict else masked_text(call.tool, kinds)
     record, payload = named({**names, "call_id": call.call_id, "tool": tool})
     return {**record, "id": stage.id, "decision": verdict and verdict.decision}, payload
 
 
-def decision(stage: Received, fingerprints: Fingerprints, result: Result | None = None) -> Entry:
+def decision(
+    stage: Received, fingerprints: Fingerprints, sealer: Sealer, result: Result | None = None
+) -> Entry:
     """The decision on a call: with the result that ended it, or with none if it starts."""
-    call = stage.call
-    record, payload = of_call(stage)
+    call, part = stage.call, sealer.part
+    record, payload = of_call(stage, sealer.kinds)
     record |= {"started": result is None, "profile": None, "enforced": False}
     record |= fingerprints.of_stage(stage)
     record |= {"turn": call.turn} if call.turn is not None else {}
@@ -104,7 +101,7 @@ def decision(stage: Received, fingerprints: Fingerprints, result: Result | None 
     }
     if isinstance(stage, Judged):
         record |= _verdict_fields(stage)
-        payload |= _verdict_payload(stage, payload["arguments"], payload["context"])
+        payload |= _verdict_payload(stage, sealer, payload["arguments"], payload["context"])
         _add_handlers(record, payload, stage.handlers)
         if result is None and stage.handover:
             record |= {"handed": True, "wrapped": stage.is_wrapped}
@@ -113,7 +110,19 @@ def decision(stage: Received, fingerprints: Fingerprints, result: Result | None 
     if result:
         record |= {"status": result.status, **_present(masked=result.masked)}
         payload["result"] = stored(result)
-    return record, payload
+    return record, sealer.with_sealed(payload, _read_back(stage, starts=result is None))
+
+
+def _read_back(stage: Received, *, starts: bool) -> set[str]:
+    """Return the members of a decision's payload that later work rests on."""
+    names = {"context"}
+    if isinstance(stage, Judged):
+        names.update(_OF_AN_ADMISSION if starts and stage.handover else ())
+        names.update(("arguments",) if starts and stage.remembered else ())
+        names.update(
+            ("arguments", "rulings", "diff") if stage.needs_approval and not starts else ()
+        )
+    return names
 
 
 def _verdict_fields(judged: Judged) -> JsonObject:
@@ -137,9 +146,11 @@ def _verdict_fields(judged: Judged) -> JsonObject:
     }
 
 
-def _verdict_payload(judged: Judged, arguments: object, context: object) -> JsonObject:
+def _verdict_payload(
+    judged: Judged, sealer: Sealer, arguments: object, context: object
+) -> JsonObject:
     """`arguments` and `context` are as the payload holds them, so that each is encoded once."""
-    verdict, facts = judged.verdict, dict(judged.policy_input)
+    verdict, facts, part = judged.verdict, dict(judged.policy_input), sealer.part
     facts |= {"args": arguments} if isinstance(arguments, Part) else {}
     facts |= {"context": context} if isinstance(context, Part) else {}
     if history := facts.get("session", {}).get("history"):
@@ -176,7 +187,7 @@ def request(admitted: Admitted, verdict: Verdict) -> Entry:
     return record, payload | {"rulings": [ruling.to_json() for ruling in verdict.rulings]}
 
 
-def outcome(finished: Finished, fingerprints: Fingerprints) -> Entry:
+def outcome(finished: Finished, fingerprints: Fingerprints, sealer: Sealer) -> Entry:
     """How an admitted call ended."""
     record, payload = of_call(finished.admitted)
     result = finished.result
@@ -199,17 +210,19 @@ def outcome(finished: Finished, fingerprints: Fingerprints) -> Entry:
     }
     if result.status is Status.PERMISSION_DENIED:
         record["by"] = result.permission.by
-    payload["result"] = stored(result) | _output_parts(result)
+    payload["result"] = stored(result) | _output_parts(result, sealer)
     _add_handlers(record, payload, finished.handlers)
     if finished.offer:
         of_record, of_payload = offers.entry(finished.offer)
         record, payload = record | of_record, payload | of_payload
     if finished.changes:
         _add_changes(record, payload, finished.changes)
-    return record, payload
+    # A call whose id Twogate made up is seldom sent again, so its personal data is not kept.
+    read_back = ("offer",) if finished.admitted.call.has_new_id else ("offer", "result")
+    return record, sealer.with_sealed(payload, read_back)
 
 
-def _output_parts(result: Result) -> JsonObject:
+def _output_parts(result: Result, sealer: Sealer) -> JsonObject:
     """Servers often send a text twice, as content and as the structured result."""
     content: Any = result.content
     if is_large := exceeds(content):
@@ -218,8 +231,8 @@ def _output_parts(result: Result) -> JsonObject:
     if is_ascii and not is_large and not exceeds(result.upstream_extras, SHORTEST):
         return {}  # as a part it would take no less room, and more time
     quick = quick_ascii(content) if is_ascii and is_large and len(content) == 1 else None
-    content = Part(quick, masked_json) if quick else part(content)
-    return {"content": content, "upstream_extras": part(result.upstream_extras, content)}
+    content = sealer.part(content, encoded=quick)
+    return {"content": content, "upstream_extras": sealer.part(result.upstream_extras, content)}
 
 
 def _add_changes(record: JsonObject, payload: JsonObject, changes: Changes) -> None:
@@ -258,27 +271,29 @@ def start_of(transaction: Transaction, call: ToolCall) -> DecisionRecord | None:
     return lookup.latest(transaction, DecisionRecord, "started = ?", call_key(*map(label, names)))
 
 
-def result_of(transaction: Transaction, outcome: OutcomeRecord) -> Result | None:
+def result_of(transaction: Transaction, sealer: Sealer, outcome: OutcomeRecord) -> Result | None:
     """Return the result that an outcome holds, or None if it has been erased."""
-    payload = payload_of(transaction, outcome)
+    payload = sealer.payload_of(transaction, outcome)
     return restored(payload["result"]) if payload else None
 
 
 def earlier(
     transaction: Transaction,
     fingerprints: Fingerprints,
+    sealer: Sealer,
     call: ToolCall,
     started: DecisionRecord,
     is_running: bool,
 ) -> Earlier:
     """What became of the call that `started` under the id which `call` uses again."""
     ended = lookup.outcome_of(transaction, started.id)
-    result = result_of(transaction, ended) if ended else None
+    result = result_of(transaction, sealer, ended) if ended else None
     return Earlier(
         same_call=started.fingerprint == fingerprints.of_call(call),
         result=result,
         running=is_running and ended is None,
         erased=ended is not None and result is None,
+        masked=bool(ended and ended.masked),
     )
 
 
@@ -296,11 +311,13 @@ def restored(held: JsonObject) -> Result:
     return msgspec.convert(held, Result)
 
 
-def admission(transaction: Transaction, caller: Caller, started: DecisionRecord) -> Admitted | None:
+def admission(
+    transaction: Transaction, sealer: Sealer, caller: Caller, started: DecisionRecord
+) -> Admitted | None:
     """The admission behind this decision, unless Twogate itself ran the call."""
     if not started.handed:
         return None
-    payload = payload_of(transaction, started) or _without_words(started)
+    payload = sealer.payload_of(transaction, started) or _without_words(started)
     names = names_in(transaction, started)
     call = ToolCall(
         caller,

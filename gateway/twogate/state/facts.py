@@ -16,6 +16,8 @@ class Earlier(msgspec.Struct, frozen=True):
     running: bool
     erased: bool = False
     """It has ended, and its result is no longer kept."""
+    masked: bool = False
+    """The log has masked something in its outcome."""
 
 
 class OverBudget(msgspec.Struct, frozen=True):

@@ -2,6 +2,7 @@
 
 An approver's shell seldom has the gateway's variables. So a gateway leaves a keyed digest of each
 secret in the state, by which another process can recognise the secret in what it is about to write.
+Likewise it leaves the kinds of personal data that it masks, for a writer that has no config.
 """
 
 import functools
@@ -12,23 +13,61 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from twogate.masking import finder, learn_environment, masked_json, texts_in
+from twogate.config.settings import MaskSettings
+from twogate.masking import Kinds, finder, learn_environment, masked_json, texts_in
 from twogate.state import key_values
+from twogate_audit import large_json
 from twogate_audit.log.log import Log
 from twogate_audit.log.place import Place
 from twogate_audit.log.records import Fields
 from twogate_audit.stores.store import Transaction
 
-_KIND = "secret"
+_KIND, _PERSONAL = "secret", "mask"
 _MOST_KEPT = 256
 _SHAPE_BYTES = 8
 
 
-def open_log(place: Place | Path) -> Log:
+def open_log(place: Place | Path, kinds: Kinds | None = None) -> Log:
+    """`kinds` are the config's `mask.log`, if the caller has a config."""
     learn_environment(None, os.environ)
     log = Log.open(place)
-    log.mask, log.prepare = masked_json, _Digests(log).exchange
+    masks = _Masks(log, kinds)
+    log.mask, log.prepare = masks.mask, masks.prepare
     return log
+
+
+class _Masks:
+    def __init__(self, log: Log, kinds: Kinds | None) -> None:
+        self._digests, self._own = _Digests(log), kinds
+        self._kinds = kinds or frozenset()
+        self._shared: set[str] = set()
+
+    def prepare(self, transaction: Transaction, record: Fields, payload: bytes) -> None:
+        self._digests.exchange(transaction, record, payload)
+        workspace = record.get("workspace")
+        if self._own is None:
+            stored, usual = key_values.every(transaction, _PERSONAL), MaskSettings().log
+            everywhere = usual.union(*stored.values())
+            self._kinds = frozenset(stored.get(workspace, usual)) if workspace else everywhere
+        elif workspace and (workspace not in self._shared or record.get("approval") == "requested"):
+            self._shared.add(workspace)
+            if self._own == MaskSettings().log:
+                key_values.remove(transaction, _PERSONAL, workspace)
+            else:
+                key_values.put(transaction, _PERSONAL, workspace, sorted(self._own))
+
+    def mask(self, payload: bytes) -> bytes:
+        """Records are found and approvers told apart by names, which may be email addresses."""
+        if (shown := masked_json(payload, self._kinds)) is payload:
+            return payload
+        if b'"names"' not in payload and b'"principal"' not in payload:
+            return shown
+        members, real = large_json.loads(shown), large_json.loads(masked_json(payload))
+        if "names" in real:
+            members["names"] = real["names"]
+        if "principal" in (facts := real.get("policy_input") or {}):
+            members["policy_input"]["principal"] = facts["principal"]
+        return large_json.dumps(members).encode()
 
 
 class _Digests:

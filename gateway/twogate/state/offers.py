@@ -9,9 +9,9 @@ from typing import NamedTuple, TypeAlias
 
 from twogate.model import Access, JsonObject, Rule, Status
 from twogate.stages import Offer
+from twogate.state.sealing import Sealer
 from twogate_audit.log.record_types import DecisionRecord, OutcomeRecord
 from twogate_audit.read import lookup
-from twogate_audit.read.payloads import payload_of
 from twogate_audit.stores.store import Transaction
 
 _MOST = 16
@@ -90,9 +90,9 @@ def entry(offer: Offer) -> tuple[JsonObject, JsonObject]:
     return fields, {"offer": held | {"rules": [rule.to_json() for rule in offer.rules]}}
 
 
-def offer_at(transaction: Transaction, seq: int) -> Offer | None:
+def offer_at(transaction: Transaction, sealer: Sealer, seq: int) -> Offer | None:
     """Return the offer that the outcome at this position made, unless it has been erased."""
-    payload = payload_of(transaction, lookup.record_at(transaction, seq))
+    payload = sealer.payload_of(transaction, lookup.record_at(transaction, seq))
     if not (held := (payload or {}).get("offer")):
         return None
     changes = tuple(map(tuple, held["changes"]))

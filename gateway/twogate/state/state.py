@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar, TypeVarTuple
 
-from twogate.config.settings import AuditSettings
+from twogate.config.settings import AuditSettings, MaskSettings
 from twogate.errors import GatewayError
 from twogate.model import Caller, JsonObject, ToolCall
 from twogate.stages import Admitted
@@ -24,6 +24,7 @@ from twogate.state.facts import Earlier
 from twogate.state.fingerprints import Fingerprints
 from twogate.state.known_secrets import open_log
 from twogate.state.publisher import Publisher, warn
+from twogate.state.sealing import Sealer
 from twogate.state.tallies import Tallies, Tally, key_of
 from twogate.state.writer import Writer
 from twogate.telemetry.monitors import timed
@@ -50,9 +51,10 @@ _BALLAST_BYTES = 128 << 10
 class State:
     """A gateway's open log. Only the modules of this package call `write`."""
 
-    def __init__(self, log: Log, audit: AuditSettings) -> None:
+    def __init__(self, log: Log, audit: AuditSettings, mask: MaskSettings | None = None) -> None:
         self._log = log
         self.fingerprints, self.tallies = Fingerprints(log), Tallies()
+        self.sealer = Sealer((mask or MaskSettings()).log, self.fingerprints.key_for("sealing"))
         self._summaries = SummaryReader(log.store)
         self._publisher = Publisher(audit)
         self._writer = Writer(log, self._publisher.offer)
@@ -63,16 +65,21 @@ class State:
 
     @classmethod
     def open(
-        cls, place: Place | Path, *, observing: bool = False, audit: AuditSettings | None = None
+        cls,
+        place: Place | Path,
+        *,
+        observing: bool = False,
+        audit: AuditSettings | None = None,
+        mask: MaskSettings | None = None,
     ) -> "State":
         """Make the state if it is new. Refuse a log that no longer extends its last checkpoint."""
         with failing("opened"):
-            log = open_log(place)
+            log = open_log(place, mask.log if mask else None)
             log.marks = {"mode": "observe"} if observing else {}
             for warning in log.store.warnings:
                 warn(warning)
             with on_failure(log.close):
-                return cls(log, audit or AuditSettings())
+                return cls(log, audit or AuditSettings(), mask)
 
     @staticmethod
     def exists(place: Place | Path) -> bool:
@@ -129,7 +136,7 @@ class State:
     ) -> None:
         fields, names = entries.event(name, caller, workspace)
         is_recurring = name in ("tools_offered", "instructions_offered")
-        data = await without_cancelling(entries.part, payload) if is_recurring else payload
+        data = await without_cancelling(self.sealer.part, payload) if is_recurring else payload
         await self.write(lambda log: log.append("event", fields, {**names, "data": data}))
 
     async def earlier(self, call: ToolCall) -> Earlier | None:
@@ -144,7 +151,9 @@ class State:
         # Asked before the outcome is looked for, or a call that ends just now would seem lost.
         running = self.is_running(started.id)
         with self.reading() as transaction:
-            return entries.earlier(transaction, self.fingerprints, call, started, running)
+            return entries.earlier(
+                transaction, self.fingerprints, self.sealer, call, started, running
+            )
 
     def tally(self, caller: Caller) -> Tally:
         with self.reading() as transaction:
@@ -182,7 +191,7 @@ class State:
         """The admission of a call that its caller runs, whichever process gave it."""
         with self.reading() as transaction:
             started = entries.start_of(transaction, ToolCall(caller, call_id, "", {}))
-            return entries.admission(transaction, caller, started) if started else None
+            return entries.admission(transaction, self.sealer, caller, started) if started else None
 
     def started_otherwise(self, call: ToolCall) -> bool:
         """Whether a call with this id started with another tool or other unmasked arguments."""

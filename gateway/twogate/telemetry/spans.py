@@ -18,7 +18,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 
 from twogate import __version__
 from twogate.formats.text import shorten, visible
-from twogate.masking import masked_text
+from twogate.masking import masked_line
 from twogate.model import Status
 from twogate.telemetry.monitors import ADMITTED, ORIGIN, OUTGOING_TRACE, Measurement, Origin
 
@@ -136,7 +136,7 @@ def _fail(span: Span, kind: str) -> None:
 
 def _text(given: str) -> str:
     """Make text safe for a span. One lone surrogate would lose the whole batch."""
-    return shorten(masked_text(given), 200).encode(errors="replace").decode()
+    return shorten(masked_line(given), 200).encode(errors="replace").decode()
 
 
 def _made_safe(record: logging.LogRecord) -> bool:
@@ -144,6 +144,6 @@ def _made_safe(record: logging.LogRecord) -> bool:
     if record.name == _HEADER_PARSER:
         record.msg = "An entry of OTEL_EXPORTER_OTLP_HEADERS is ignored: it is not name=value."
     else:
-        record.msg = visible(masked_text(record.getMessage()))
+        record.msg = visible(masked_line(record.getMessage()))
     record.args = ()
     return True

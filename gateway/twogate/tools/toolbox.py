@@ -36,7 +36,8 @@ class Toolbox:
         record: RecordEvent | None = None,
         auth: AuthFor | None = None,
     ) -> None:
-        self._record, self._clients = record, Clients()
+        wordless = any(handler.replaces for handler in settings.handlers)
+        self._record, self._clients = record, Clients(settings.mask.results, wordless=wordless)
         self._catalogue = Catalogue()
         self._builtins = Builtins(settings, isolator)
         self._servers = {

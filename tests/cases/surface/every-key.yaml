@@ -116,6 +116,8 @@ handlers:
     profile: workspace
     timeout: 10s
   NAME2: {when: before, url: "https://example.com/check", secret: secret}
+  NAME3: {when: after, replaces: true, url: "https://example.com/redact"}
+mask: {results: [email], log: [card]}
 approvals:
   wait: 45s
   expires: 1h

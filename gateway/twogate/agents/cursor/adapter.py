@@ -116,18 +116,26 @@ class Adapter(AgentAdapter):
             return True
         return bool(first_setting(settings.in_force(event), "sandbox", "mode") == "enabled")
 
-    def unmaskable_read(self, event: Event, workspace: Path) -> str | None:
+    def unmaskable_read(self, event: Event, settings: Settings) -> str | None:
         """Cursor lets no hook change what its own tool returns."""
+        own, handler = self.tools.get(event.tool), settings.replacing_handler(event.tool)
+        if handler and own and own.kind in ("read", "search", "fetch"):
+            return (
+                f"Handler '{handler.name}' must check this tool's result, and cannot replace it. "
+                "Use a shell command such as `cat`, `grep` or `curl`."
+            )
         if event.tool != "Read":
             return None
         path = next(filter(None, (event.text("tool_input", key) for key in FILE_ARGUMENTS)), "")
         path = os.path.realpath(os.path.join(event.cwd, os.path.expanduser(path)))
         # Its edits read through this tool too, so a denial would leave a test fixture uneditable.
-        if not (masks := masks_in_file(path, only_given=_is_shared(path, str(workspace)))):
+        is_shared = _is_shared(path, str(settings.workspace))
+        if not (masks := masks_in_file(path, settings.mask.results, only_given=is_shared)):
             return None
         return (
-            f"This file holds a secret, {min(masks)}, which cannot be masked in this tool's "
-            "result. Read it with a shell command such as `cat`, whose output is masked."
+            f"This file holds a secret or personal data, {min(masks)}, which cannot be masked "
+            "in this tool's result. Read it with a shell command such as `cat`, whose output is "
+            "masked."
         )
 
     def command_ending(self, event: Event, text: str) -> tuple[Status, int | None]:

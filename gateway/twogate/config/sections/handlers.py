@@ -11,7 +11,10 @@ from twogate.config.settings import Handler, Profile
 from twogate.config.values import Readers, Value, read_present, without_dots
 
 _MOMENTS = ("before", "after", "after_edit", "stop")
-_KEYS = ("when", "tools", "files", "command", "protect", "profile", "url", "secret", "timeout")
+_KEYS = (
+    *("when", "tools", "files", "command", "protect", "profile", "url", "secret", "timeout"),
+    "replaces",
+)
 _NEEDS = {"protect": "command", "profile": "command", "secret": "url"}
 _SCRIPT = re.compile(r"[\w./~][\w./-]*\w\.(py|sh|bash|js|mjs|cjs|ts|rb|pl|php|ps1)")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*["]""")
@@ -35,6 +38,8 @@ def _handler(name: str, value: Value, profiles: Mapping[str, Profile]) -> Handle
             keys[key].fail(f"this applies only to a handler with a `{needed}`")
     if "files" in keys and when != "after_edit":
         keys["files"].fail("this applies only with `when: after_edit`")
+    if "replaces" in keys and when != "after":
+        keys["replaces"].fail("this applies only with `when: after`")
     if "tools" in keys and when == "stop":
         keys["tools"].fail("a stop is no tool's call, so this does not apply")
     readers: Readers = {
@@ -43,6 +48,7 @@ def _handler(name: str, value: Value, profiles: Mapping[str, Profile]) -> Handle
         "url": private_url,
         "secret": signing_secret,
         "timeout": Value.time_limit,
+        "replaces": Value.flag,
         "profile": lambda profile: profile.choice(profiles, "profile"),
     }
     chosen = read_present(keys, readers)

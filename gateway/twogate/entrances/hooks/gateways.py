@@ -24,6 +24,7 @@ from twogate.config.load import (
     nearest_trusted,
 )
 from twogate.config.projects import configs_over, in_worktree
+from twogate.config.settings import Settings
 from twogate.entrances.hooks import wire
 from twogate.errors import GatewayError, UsageError
 from twogate.model import Caller
@@ -48,6 +49,8 @@ class Gateways:
         self._files: list[Path] = []
         self._open: dict[Gateway, contextlib.AsyncExitStack] = {}
         self._current: Gateway | None = None
+        self.settings: Settings | None = None
+        """The latest that loaded, even if no gateway could be opened with them."""
         self._stamps: object = None
         self._lock = asyncio.Lock()
 
@@ -64,7 +67,7 @@ class Gateways:
             self._current = None
             must_govern = bool(self._named) or wire.FROM_HOME in env
             settings = load_settings(self._config, starts_servers=False, must_govern=must_govern)
-            settings = in_worktree(settings, Path(self._root))
+            self.settings = settings = in_worktree(settings, Path(self._root))
             self._stamps = (config, version_of(settings.policy, files))
             stack = contextlib.AsyncExitStack()
             opening = Gateway.open(settings, APPROVAL_WAIT, start_servers=False)

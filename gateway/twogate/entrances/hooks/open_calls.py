@@ -20,10 +20,11 @@ from twogate.agents.events import Event
 from twogate.entrances.hooks import wire
 from twogate.entrances.hooks.wrapper import FOLDER_CHANNEL, NOT_RUN
 from twogate.feedback.masks import MASKED_NOTE
+from twogate.feedback.replacements import text_of
 from twogate.formats.text import visible
 from twogate.isolation.executor import Executor
 from twogate.launch import hook_argv
-from twogate.model import JsonObject, Outcome, Tool
+from twogate.model import JsonObject, Outcome, Status, Tool
 from twogate.pipeline.gateway import Gateway
 from twogate.pipeline.temporary_files import Detour
 from twogate.stages import Admitted
@@ -81,6 +82,7 @@ class OpenCall:
         self, cwd: str, env: Mapping[str, str], stdio: tuple[int, ...], gone: asyncio.Future[None]
     ) -> bytes:
         """Have the gateway run the call's command, and return the message that ends the wrapper."""
+        from twogate.isolation.sandbox.pipes import write_all
         from twogate.tools.wrapped.command import WrappedCommand
 
         gateway, event, adapter = self.gateway, self.event, adapter_of(self.event.agent)
@@ -97,6 +99,8 @@ class OpenCall:
             reports_folder=self._keeps_folder,
             in_background=in_background,
             may_outlast_call=in_background or adapter.commands_outlast_calls,
+            kinds=gateway.settings.mask.results,
+            holds_output=bool(gateway.settings.replacing_handler(self.admitted.call.tool)),
         )
         surroundings = gateway.isolator.surroundings
         surroundings.learn(event.caller, env, *adapter.session_folders(event))
@@ -108,8 +112,14 @@ class OpenCall:
 
         result = await gateway.handovers.run(self.admitted, run_in)
         self.last_folder = command.last_folder
+        if command.holds_output and (output := text_of(result.content)):
+            command.at_line_start = output.endswith("\n")
+            with contextlib.suppress(OSError):
+                await asyncio.to_thread(write_all, stdio[1], output.encode(errors="replace"))
         remark = result.message if result.noteworthy else ""
         status = NOT_RUN if result.exit_code is None else result.exit_code
+        if result.status is Status.GATEWAY_ERROR and command.holds_output:
+            status = status or 1  # or the lack of output could pass for the answer
         if not remark and (meaning := adapter.meaning_of_status(text, status)):
             status, remark = 0, f"exit status {status}, which here means: {meaning}."
         if command.has_masked and not result.masked:  # in a part that is too long to record

@@ -14,17 +14,19 @@ from twogate.agents.adapter import BACKGROUND_FLAGS, adapter_of
 from twogate.agents.dialect import Reply, dialect_of, failure_answer
 from twogate.agents.events import Event
 from twogate.agents.intents import command_of
+from twogate.config.settings import Settings
 from twogate.entrances.call_shapes import new_call_id
-from twogate.entrances.hooks import prompts
+from twogate.entrances.hooks import own_results, prompts
 from twogate.entrances.hooks.agent_writes import AgentWrites
 from twogate.entrances.hooks.gateways import Gateways
 from twogate.entrances.hooks.open_calls import OpenCall, OpenCalls, digest_of
 from twogate.entrances.hooks.payloads import read_event, reported_outcome, salvage_event
 from twogate.entrances.hooks.worktrees import Visits
 from twogate.errors import InputError
-from twogate.feedback.masks import MASKED_NOTE
+from twogate.feedback.masks import with_note
+from twogate.feedback.replacements import REPLACED_NOTE, withheld_words
 from twogate.feedback.results import cause_of, notes_in
-from twogate.masking import learn_environment, masked, masked_text
+from twogate.masking import NO_KINDS, learn_environment, masked_text
 from twogate.model import Result, Status, Tool, ToolCall
 from twogate.pipeline import agent_calls
 from twogate.pipeline.gateway import Gateway, refuse_without_gateway
@@ -63,7 +65,7 @@ class HookService:
             learn_environment(gateway.settings, env)
             continue_trace_of(env)
             reply = self._with_notices(gateway, event, await self._reply(gateway, event, deadline))
-            return _rendered(event, _masked(event, reply, gateway.settings.observing)), b""
+            return _rendered(event, _masked(event, reply, gateway.settings)), b""
         except Exception as error:  # noqa: BLE001 - fail closed
             event = salvage_event(agent, payload, self._root, env)
             return await self._answer_failure(gateway, event, payload, error)
@@ -99,9 +101,12 @@ class HookService:
         elif event.stage == "session_ended":
             await self.gateways.end_session(event.caller)
         output, errors = failure_answer(event.agent, payload, masked_text(cause))
-        if event.stage == "after" and not output and not (gateway and gateway.settings.observing):
+        if event.stage == "after" and not output:
             learn_environment(None, event.env)  # masking needs neither the log nor a policy
-            if (reply := _masked(event, Reply(), observing=False)).output is not None:
+            settings, reply = self.gateways.settings, Reply()
+            if settings and _awaits_handler(event, settings):
+                reply = _withheld(event, f"no handler could check its result ({cause})")
+            if (reply := _masked(event, reply, settings)).output is not None:
                 output = _rendered(event, reply)
         return output, errors
 
@@ -245,14 +250,32 @@ class HookService:
         if call and call.detour:
             has_failed = event.name.endswith("Failure") or adapter.has_failed(event)
             notes = await in_thread(self._temporary.end, call.detour, has_failed)
+        awaits_handler, output = _awaits_handler(event, gateway.settings), None
         # The wrapper records a command's outcome itself.
         if admitted and admitted.handover and not admitted.is_wrapped:
             told = replace(event, payload={"tool_response": shown}) if shown else event
             outcome = reported_outcome(told, gateway.settings.limits.output)
-            notes = f"{notes} {notes_in(await gateway.finish(admitted, outcome))}".strip()
+            response = shown or adapter.replaceable_result(event)
+            if awaits_handler:
+                outcome = own_results.with_texts_of(response, outcome)
+            result = await gateway.finish(admitted, outcome)
+            is_withheld = result.status is Status.GATEWAY_ERROR and (
+                result.replaced or awaits_handler
+            )
+            notes = f"{notes} {result.message if is_withheld else notes_in(result)}".strip()
+            if (result.replaced or is_withheld) and not gateway.settings.observing:
+                if response is not None:
+                    output = own_results.in_shape_of(response, result)
+                notes = notes if is_withheld else f"The tool ran. {REPLACED_NOTE} {notes}".strip()
+        elif awaits_handler and not (admitted or self._is_wrapper(event)):
+            return _withheld(event, "Twogate has no record of the call for its handler to check")
         if shown:
-            return Reply("deny", f"{shown}\n{notes}" if notes else shown)
-        return Reply(None, notes and f"Twogate: {notes}")
+            return Reply("deny", f"{output or shown}\n{notes}" if notes else shown)
+        return Reply(None, notes and f"Twogate: {notes}", output=output)
+
+    def _is_wrapper(self, event: Event) -> bool:
+        """An agent that gives its calls no id reports a wrapped one under the wrapper's line."""
+        return f"{self._socket_path}#" in str(event.arguments.get("command"))
 
     async def _stop(self, gateway: Gateway, event: Event) -> Reply:
         """A reply with a reason sends the agent back to work."""
@@ -353,17 +376,34 @@ def _refusal(result: Result) -> str:
     return f"Twogate: {repeat} {result.message}"
 
 
-def _masked(event: Event, reply: Reply, observing: bool) -> Reply:
-    """Mask the secrets in a reply, and in the result of the agent's own tool."""
-    if (reason := masked_text(reply.reason)) != reply.reason:
-        reply = replace(reply, reason=f"{reason}\n{MASKED_NOTE}")
-    if observing or event.stage != "after" or reply.decision == "deny":
+def _awaits_handler(event: Event, settings: Settings) -> bool:
+    """Whether the event brings a result that must not reach the model until a handler answers."""
+    if settings.observing or not any(each.replaces for each in settings.handlers):
+        return False
+    adapter = adapter_of(event.agent)
+    handler = settings.replacing_handler(adapter.called_tool(event, settings).name)
+    return handler is not None and adapter.replaceable_result(event) is not None
+
+
+def _withheld(event: Event, cause: str) -> Reply:
+    words, response = withheld_words(cause), adapter_of(event.agent).replaceable_result(event)
+    return Reply(None, f"Twogate: {words}", output=own_results.in_shape_of(response, None))
+
+
+def _masked(event: Event, reply: Reply, settings: Settings | None) -> Reply:
+    """Put masks in a reply, and in the result of the agent's own tool."""
+    # A question is for the user, who must see what they approve.
+    kinds = settings.mask.results if settings and reply.decision != "ask" else NO_KINDS
+    reason, note = with_note(reply.reason, kinds)
+    reply = replace(reply, reason=f"{reason}\n{note}") if note else reply
+    if (settings and settings.observing) or event.stage != "after" or reply.decision == "deny":
         return reply
     result = adapter_of(event.agent).replaceable_result(event)
-    if (shown := masked(result)) is result:
+    shown, note = with_note(result if reply.output is None else reply.output, kinds)
+    if not note:
         return reply
-    note = "\n".join(filter(None, (f"Twogate: The tool ran. {MASKED_NOTE}", reply.reason)))
-    return replace(reply, reason=note, output=shown)
+    reason = "\n".join(filter(None, (f"Twogate: The tool ran. {note}", reply.reason)))
+    return replace(reply, reason=reason, output=shown)
 
 
 def _rendered(event: Event, reply: Reply) -> bytes:

@@ -42,7 +42,9 @@ async def run_application(
     folder = str(current_folder())
     learn_settings(settings)
     async with contextlib.AsyncExitStack() as stack:
-        state = State.open(settings.place, observing=settings.observing, audit=settings.audit)
+        state = State.open(
+            settings.place, observing=settings.observing, audit=settings.audit, mask=settings.mask
+        )
         stack.callback(state.close)
         isolator = Isolator(settings, routes_for)
         stack.push_async_callback(isolator.aclose)

@@ -15,12 +15,14 @@ from msgspec import Struct, structs
 from twogate.config.settings import Handler, Settings
 from twogate.diagnostics import log
 from twogate.errors import GatewayError, InputError
+from twogate.feedback import replacements
 from twogate.feedback.results import with_notes
 from twogate.formats import strict_json
 from twogate.formats.text import visible
 from twogate.isolation.isolator import Isolator
 from twogate.masking import masked, masked_text
 from twogate.model import Action, Caller, Decision, JsonObject, Result, Rule, Ruling, ToolCall
+from twogate.sessions.handlers.replacing import Replacement, replacement_in
 from twogate.sessions.handlers.transport import Program, Reply, post_to
 from twogate.stages import Admitted, HandlerReport, HandlerVerdict, Judged
 from twogate.state import State
@@ -59,7 +61,8 @@ class Handlers:
         call, own, reports = judged.call, judged.verdict.decision, []
         facts = _facts(judged) | {"decision": own}
         for handler in self._for(call, "before"):
-            report, hint = await self._ask(handler, call.caller, facts)
+            report, answer = await self._ask(handler, call.caller, facts)
+            hint = masked_text(answer.hint)
             # Otherwise an inconsistent handler would pass a call that is sent often enough.
             if report.verdict == "pass" and handler.name in still_asking:
                 report, hint = structs.replace(report, verdict="ask", words=_ASKED_BEFORE), ""
@@ -80,31 +83,58 @@ class Handlers:
     async def after(
         self, admitted: Admitted, result: Result, state: State
     ) -> tuple[Result, tuple[HandlerReport, ...]]:
-        """Run the `after` handlers. Return the result with their notes, and their reports.
+        """Run the `after` handlers. Return the result as they leave it, and their reports.
 
         It never raises, since the tool has run and its outcome must be recorded.
         """
         call, reports = admitted.call, list[HandlerReport]()
-        if not (handlers := self._for(call, "after", "after_edit")) or not result.ran:
+        handlers = self._for(call, "after", "after_edit")
+        # A call that was cut short may have printed something too.
+        unasked = [each for each in handlers if each.replaces and (result.ran or result.content)]
+        # These come first, or another handler's note could quote what they hide.
+        handlers = unasked + [each for each in handlers if result.ran and not each.replaces]
+        if not handlers:
             return result, ()
         handler = handlers[0]
         try:
             earlier = await state.earlier(call) if admitted.handover else None
-            if earlier and (earlier.result or earlier.erased):  # its end was reported before
-                return result, ()
+            if earlier and (earlier.result or (earlier.erased and not unasked)):
+                return result, ()  # its end was reported before
             takes_files = any(each.when == "after_edit" for each in handlers)
             edited = await in_thread(self._edited, admitted, result) if takes_files else []
-            facts = _facts(admitted) | {"result": result.to_json()}
             for handler in handlers:
                 files = [path for path in edited if self._wants_file(handler, path)]
                 if files or handler.when == "after":
-                    report, _ = await self._ask(handler, call.caller, facts, files)
+                    result, report = await self._after_one(handler, admitted, result, files)
+                    unasked = [each for each in unasked if each is not handler]
                     reports.append(report)
         except asyncio.CancelledError:  # the tool has run, so its result must still be recorded
             reports.append(HandlerReport(handler.name, "failed", "the call was cancelled"))
         except (GatewayError, OSError) as error:
             reports.append(HandlerReport(handler.name, "failed", str(error)))
-        return with_notes(result, reports), tuple(reports)
+        if unasked:
+            result = replacements.withheld(result, unasked[0].name, reports[-1].words)
+        replacing = {each.name for each in handlers if each.replaces}
+        notes = [
+            r for r in reports if r.words and not (r.verdict == "failed" and r.name in replacing)
+        ]
+        return with_notes(result, notes), tuple(reports)
+
+    async def _after_one(
+        self, handler: Handler, admitted: Admitted, result: Result, files: Sequence[str]
+    ) -> tuple[Result, HandlerReport]:
+        facts = _facts(admitted) | {"result": replacements.for_handler(result)}
+        report, answer = await self._ask(handler, admitted.call.caller, facts, files)
+        if answer.replacement and admitted.is_wrapped and not handler.replaces:
+            words = "the output was shown as it came; to replace it, give it `replaces: true`"
+            return result, structs.replace(report, verdict="failed", words=words)
+        if answer.replacement:
+            result = replacements.replaced(result, *answer.replacement)
+        elif handler.replaces and report.verdict == "failed":
+            result = replacements.withheld(result, handler.name, report.words)
+        elif handler.replaces:
+            result = replacements.as_checked(result)
+        return result, report
 
     async def at_stop(self, caller: Caller) -> list[HandlerReport]:
         """Run the `stop` handlers for this session."""
@@ -128,7 +158,7 @@ class Handlers:
         return [
             handler
             for handler in self._settings.handlers
-            if handler.when in moments and _matches(call.tool, handler.tools)
+            if handler.when in moments and handler.covers(call.tool)
         ]
 
     def _edited(self, admitted: Admitted, result: Result) -> list[str]:
@@ -155,8 +185,8 @@ class Handlers:
 
     async def _ask(
         self, handler: Handler, caller: Caller, facts: JsonObject, files: Sequence[str] = ()
-    ) -> tuple[HandlerReport, str]:
-        """Return the handler's report, and its hint."""
+    ) -> tuple[HandlerReport, "_Answer"]:
+        """Return the handler's report, and all of its answer."""
         about = {"handler": handler.name, "when": handler.when}
         about["workspace"] = str(self._settings.workspace)
         request = {**facts, **about, **({"files": files} if files else {})}
@@ -168,7 +198,8 @@ class Handlers:
                     reply = await post_to(handler, body)
                 else:
                     reply = await self._programs[handler.name].ask(caller, body, files)
-            answer = _READERS[handler.when](reply)
+            read = _replacing if handler.replaces else _READERS[handler.when]
+            answer = await at_once_or_in_thread(read, reply)
         except TimeoutError:
             answer = _Answer("failed", f"it did not answer within {handler.timeout:g}s")
         except GatewayError as error:
@@ -178,8 +209,8 @@ class Handlers:
             answer = _Answer("failed", f"Twogate could not call it ({type(error).__name__})")
         milliseconds = round((time.monotonic() - started) * 1000)
         # Mask first, since a secret that has been cut or quoted cannot be recognised.
-        words, hint = _bounded(masked_text(answer.words)), masked_text(answer.hint)
-        return HandlerReport(handler.name, answer.verdict, words, milliseconds), hint
+        words = _bounded(masked_text(answer.words, self._settings.mask.results))
+        return HandlerReport(handler.name, answer.verdict, words, milliseconds), answer
 
 
 def _matches(name: str, patterns: Iterable[str]) -> bool:
@@ -214,6 +245,7 @@ class _Answer(Struct, frozen=True):
     verdict: HandlerVerdict
     words: str = ""
     hint: str = ""
+    replacement: Replacement | None = None
 
 
 def _before(reply: Reply) -> _Answer:
@@ -239,6 +271,18 @@ def _after(reply: Reply) -> _Answer:
     return _Answer("note", words) if words else _Answer("pass")
 
 
+def _replacing(reply: Reply) -> _Answer:
+    """Interpret the reply of a handler that has `replaces`, or that answers as if it had."""
+    replacement, note = replacement_in(reply)
+    verdict: HandlerVerdict = "replaced" if replacement else "note" if note else "pass"
+    return _Answer(verdict, note, replacement=replacement)
+
+
+def _after_any(reply: Reply) -> _Answer:
+    is_replacement = not reply.status and _fields(reply).keys() - {"note"} == {"result"}
+    return _replacing(reply) if is_replacement else _after(reply)
+
+
 def _at_stop(reply: Reply) -> _Answer:
     """Interpret a reply to the completion check. A failure is an objection."""
     is_answer = reply.status is None and _text(reply.output)
@@ -251,7 +295,7 @@ def _at_stop(reply: Reply) -> _Answer:
     return _Answer("pass")
 
 
-_READERS = {"before": _before, "after": _after, "after_edit": _after, "stop": _at_stop}
+_READERS = {"before": _before, "after": _after_any, "after_edit": _after, "stop": _at_stop}
 
 
 def _bounded(words: str, most: int = _MOST_WORDS) -> str:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import msgspec
 
-from twogate.config.settings import KIB, Handler, Profile, Server, Settings
+from twogate.config.settings import KIB, MIB, Handler, Profile, Server, Settings
 from twogate.errors import ConfigError, GatewayError
 from twogate.feedback.blocks import described
 from twogate.formats import http
@@ -24,6 +24,8 @@ from twogate.model import Caller, Principal
 from twogate.stages import new_id
 
 _MOST_BYTES = 64 * KIB
+MOST_REPLACING = 64 * MIB
+"""The longest answer of a handler that replaces results."""
 _MOST_IN_ARGUMENTS = 24 * KIB
 _CANNOT_RUN = 126
 """From this exit status up, a shell is saying that the program was missing or killed."""
@@ -43,17 +45,33 @@ async def post_to(handler: Handler, body: bytes) -> Reply:
     url, secret = handler.url, handler.secret
     headers = {"content-type": "application/json", "accept-encoding": "identity"}
     headers |= http.signed_headers(secret, f"msg_{new_id()}", body) if secret else {}
-    received = b""
+    received, most = bytearray(), MOST_REPLACING if handler.replaces else _MOST_BYTES
     try:
         async with http.post(url, body, headers, timeout=None) as response:
             if not response.is_success:
                 raise GatewayError(f"it answered with HTTP status {response.status_code}")
             async for chunk in response.aiter_raw():
-                if len(received := received + chunk) > _MOST_BYTES:
-                    raise GatewayError(f"its answer is over {_MOST_BYTES // KIB} KiB")
+                received += chunk
+                if len(received) > most:
+                    raise GatewayError(f"its answer is over {most // KIB:,} KiB")
     except http.RequestError as error:
         raise GatewayError(f"it could not be reached ({error})") from error
     return Reply(received.decode(errors="replace"))
+
+
+class _WholeOutput:
+    """Keeps all of a replacement, of which a part would be of no use."""
+
+    def __init__(self) -> None:
+        self._data = bytearray()
+
+    def add(self, data: bytes) -> None:
+        self._data += data[: MOST_REPLACING + 1 - len(self._data)]
+
+    def text(self) -> str:
+        if len(self._data) > MOST_REPLACING:
+            raise GatewayError(f"its answer is over {MOST_REPLACING // KIB:,} KiB")
+        return self._data.decode(errors="replace")
 
 
 class Program:
@@ -88,14 +106,15 @@ class Program:
         # Its /tmp and its home are not the session's, where the agent could leave things for it.
         owner = Principal(f"handler {self._handler.name} for {caller.principal.id}")
         own_session = Caller(owner, caller.session_id)
-        output, errors = ClippedOutput(_MOST_BYTES), ClippedOutput(_MOST_BYTES)
+        output = _WholeOutput() if self._handler.replaces else ClippedOutput(_MOST_BYTES)
+        errors = ClippedOutput(_MOST_BYTES)
         status, blocked = 0, ""
         for batch in _batches(files):
             async with self._isolator.executor(profile, own_session) as executor:
                 code, refused = await self._run(executor, [*argv, *batch], body, output, errors)
             status, blocked = max(status, code), blocked or refused
         if status >= _CANNOT_RUN:
-            said = errors.text().strip()
+            said = "" if self._handler.replaces else errors.text().strip()
             raise GatewayError(f"it ended with status {status}" + (said and f": {said}"))
         return Reply(output.text(), errors.text(), status, blocked)
 
@@ -104,7 +123,7 @@ class Program:
         executor: Executor,
         argv: Sequence[str],
         body: bytes,
-        output: ClippedOutput,
+        output: ClippedOutput | _WholeOutput,
         errors: ClippedOutput,
     ) -> tuple[int, str]:
         with (

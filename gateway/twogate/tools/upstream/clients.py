@@ -7,7 +7,7 @@ import msgspec
 
 from twogate.errors import GatewayError
 from twogate.formats.text import visible
-from twogate.masking import masked
+from twogate.masking import NO_KINDS, Kinds, masked
 from twogate.mcp import methods, protocol
 from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.peers import Client, Peer
@@ -118,7 +118,9 @@ class Requester(msgspec.Struct, frozen=True):
 class Clients:
     """The connected clients, and the notifications that belong to no request."""
 
-    def __init__(self) -> None:
+    def __init__(self, kinds: Kinds = NO_KINDS, *, wordless: bool = False) -> None:
+        """As for `MaskingPeer`."""
+        self._kinds, self._wordless = kinds, wordless
         self.attached: set[Client] = set()
         self._queued: set[tuple[Client, str, object]] = set()
         self._background = BackgroundTasks()
@@ -132,9 +134,9 @@ class Clients:
     def tell(self, client: Client, method: str, params: JsonObject) -> None:
         """Notify a client in the background, unless the same notification is still being sent."""
         key = (client, method, params.get("uri"))
-        if key not in self._queued:
+        if key not in self._queued and not (self._wordless and method == methods.LOG_MESSAGE):
             self._queued.add(key)
-            task = self._background.start(client.notify(method, masked(params)))
+            task = self._background.start(client.notify(method, masked(params, self._kinds)))
             task.add_done_callback(lambda _: self._queued.discard(key))
 
     async def aclose(self) -> None:

@@ -17,6 +17,7 @@ from twogate.isolation.executor import Command, Executor
 from twogate.isolation.isolator import Isolator
 from twogate.isolation.sandbox.lease import Lease
 from twogate.isolation.sandbox.variables import command_variables
+from twogate.masking import NO_KINDS, Kinds
 from twogate.masking.env_files import LoadedValues
 from twogate.masking.truncation import ClippedOutput
 from twogate.model import Caller, Outcome, text_block
@@ -48,6 +49,10 @@ class WrappedCommand:
     """The agent asked for it to run in the background, so it has no time limit."""
     may_outlast_call: bool
     """The agent may go on while it runs, so only a time limit that the user has set applies."""
+    kinds: Kinds = NO_KINDS
+    """The personal data to mask in its output."""
+    holds_output: bool = False
+    """A handler must see all of its output first, so none is passed on as it comes."""
 
     def __post_init__(self) -> None:
         self._output = ClippedOutput(self.output_limit)
@@ -58,7 +63,9 @@ class WrappedCommand:
     async def run_in(self, executor: Executor) -> Outcome:
         """Run the command until it ends, or until the wrapper is killed."""
         added = executor.profile.access.read
-        relay = Relay(self.stdio, self._record_output, LoadedValues(added) if added else None)
+        relay = Relay(
+            self.stdio, self._record_output, LoadedValues(added) if added else None, self.kinds
+        )
         with executor.watch(self.text) as refusals, contextlib.closing(relay):
             await relay.open(executor)
             await executor.start(self._command(executor, relay))
@@ -105,6 +112,8 @@ class WrappedCommand:
             self.last_folder = os.fsdecode(found[1])
             data = data[: found.start()] + data[found.end() :]
         self._output.add(data)
+        if self.holds_output:
+            return b""
         self.at_line_start = data.endswith(b"\n") if data else self.at_line_start
         return data
 

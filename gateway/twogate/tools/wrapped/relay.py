@@ -19,7 +19,7 @@ from typing import Any
 
 from twogate.isolation.executor import Executor
 from twogate.isolation.sandbox.pipes import let_go, write_all
-from twogate.masking import MaskedStream
+from twogate.masking import NO_KINDS, Kinds, MaskedStream
 from twogate.masking.env_files import LoadedValues
 
 # More than a pipe holds, so that one small write is never read in two parts.
@@ -33,10 +33,15 @@ class Relay:
     """The pipes or the terminal between one command and the wrapper's three streams."""
 
     def __init__(
-        self, outer: tuple[int, ...], on_output: Filter, loaded: LoadedValues | None = None
+        self,
+        outer: tuple[int, ...],
+        on_output: Filter,
+        loaded: LoadedValues | None = None,
+        kinds: Kinds = NO_KINDS,
     ) -> None:
         """`on_output` is given each piece of output, and returns what the agent is to see."""
         self._outer, self._on_output, self._loaded = outer, on_output, loaded
+        self._kinds = kinds
         self._readers: list[Future[None]] = []
         self._inner = contextlib.ExitStack()
         self._rest = contextlib.ExitStack()
@@ -98,7 +103,7 @@ class Relay:
         self._readers.append(_thread(self._pass_output, source, os.dup(target), over))
 
     def _pass_output(self, source: int, target: int, over: int) -> None:
-        stream, loaded, held = MaskedStream(), self._loaded, b""
+        stream, loaded, held = MaskedStream(self._kinds), self._loaded, b""
         try:
             for data in _output_until(source, over):
                 with self._output_lock:
