@@ -112,6 +112,13 @@ def test_numbers_keys_and_blobs():
     assert masked([f"\ud800 {CARD}"], KINDS) == ["\ud800 [masked:card]"]
 
 
+def test_a_number_that_a_shell_has_split_into_words():
+    action = {"argv": ["pay", "--to=4111", "1111", "1111", "1111,now", "2024"]}
+    shown = ["pay", "--to=[masked:card]", *["[masked:card]"] * 2, "[masked:card],now", "2024"]
+    data = json.dumps([action] * 9, separators=(",", ":")).encode()
+    assert json.loads(masked_json(data, KINDS)) == [{"argv": shown}] * 9
+
+
 def test_a_stream_is_masked_however_it_is_split():
     texts = [*(value for _, value in EACH), *STAY, *(t for t, _ in IN_CONTEXT if "\x1b" not in t)]
     text, choose = "\n".join(texts), random.Random(1)

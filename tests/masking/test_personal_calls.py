@@ -25,7 +25,7 @@ from twogate.state.approvals import Reviewer
 pytestmark = needs("bwrap")
 
 CARD, OTHER, EMAIL = "4111111111111111", "5555555555554444", "ann@example.com"
-RAW = re.compile(r"4111 ?1111|55555555|ann@example|Ann Lee")
+RAW = re.compile(r"4111 ?1111|5555[\W]{0,3}5555|ann@example|Ann Lee")
 SERVER = [str(ROOT / "tests/support/servers/customers.py")]
 CUSTOMERS = {"c": {"command": sys.executable, "args": SERVER, "profile": "none"}}
 BOTH = {"results": ["card", "email"], "log": ["card", "email"]}
@@ -63,10 +63,11 @@ def test_by_default_only_the_log_is_masked_and_a_repeat_gets_the_first_result(si
     assert (output(first), "masked" in first) == (text, False)
     site.write(f"{CARD}.txt", "changed")
     assert site.call("read_file", named, path=f"{CARD}.txt") == first
+    assert site.sh("echo 5555 5555 5555 4444")["status"] == "approval_pending"
     assert site.call(CARD)["status"] == "invalid_input"
     assert logged(site) == set()
     assert site.twogate("audit", "verify").returncode == 0
-    assert "Not checkable: 3 decisions" in site.twogate("policy", "replay").stdout
+    assert "Not checkable: 4 decisions" in site.twogate("policy", "replay").stdout
 
 
 @pytest.mark.anyio

@@ -4,7 +4,9 @@ Secrets are always masked. Personal data is masked if it is of the `kinds` that 
 """
 
 import base64
+import bisect
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar, cast
@@ -31,6 +33,8 @@ T = TypeVar("T")
 MASK = re.compile(r"\[masked:[\w.-]{1,64}\]", re.ASCII)
 _REMEMBERED = 64
 _AFTER_A_KEY, _ENDS_A_MEMBER = re.compile(rb'[^\\]": ?\Z'), re.compile(rb"\s{0,64}[,}]")
+_WORD_LIST = re.compile(rb'"arg[sv]":\[')
+_HIDDEN_FROM_HINTS = re.compile(rb'"(?:blob"|arg[sv]":\[)')
 _LONGEST_LABEL, _FEW_ITEMS = 32, 8
 
 
@@ -123,7 +127,13 @@ def _may_be_in(value: object, finder: Scanner) -> bool:
         data = msgspec.json.encode(value)
     except (UnicodeEncodeError, TypeError):
         return True
-    return finder.may_find(data) or b'"blob"' in data
+    return _may_be_in_json(data, finder)
+
+
+def _may_be_in_json(data: bytes, finder: Scanner) -> bool:
+    if finder.may_find(data) or b'"blob"' in data:
+        return True
+    return _WORD_LIST.search(data) is not None and finder.may_find(data.replace(b'","', b" "))
 
 
 def _unless_equal(value: T, finder: Scanner) -> T:
@@ -140,7 +150,7 @@ def texts_in(value: object) -> list[str]:
 
 def may_hold(data: bytes, kinds: Kinds) -> bool:
     """A quick test of encoded JSON: False only if it holds no personal data of these kinds."""
-    return bool(kinds) and (finder_of(kinds).may_find(data) or b'"blob"' in data)
+    return bool(kinds) and _may_be_in_json(data, finder_of(kinds))
 
 
 @functools.lru_cache(maxsize=4)
@@ -151,7 +161,7 @@ def _either(one: Scanner, other: Scanner) -> Any:
 
 def masked_json(data: bytes, kinds: Kinds = NO_KINDS) -> bytes:
     """Mask encoded JSON, parsing it only if it may hold something to mask."""
-    is_long = kinds and len(data) > large_json.LARGE and b'"blob"' not in data
+    is_long = kinds and len(data) > large_json.LARGE and not _HIDDEN_FROM_HINTS.search(data)
     if is_long and not (may_be_split(data) or _either(current(), finder_of(kinds)).search(data)):
         return data
     if not (current().may_find(data) or may_hold(data, kinds)):
@@ -180,6 +190,8 @@ def _masked(value: Any, finder: Scanner, under: str = "") -> Any:
     if isinstance(value, str):
         return _masked_string(value, finder, under)
     if isinstance(value, list | tuple):
+        if finder.reads_labels and under in ("argv", "args"):
+            value = _masked_across_words(value, finder)
         skips = finder.reads_labels and len(value) > _FEW_ITEMS
         items = (
             item
@@ -205,6 +217,20 @@ def _masked(value: Any, finder: Scanner, under: str = "") -> Any:
         else:
             shown[name] = _masked(item, finder, str(key))
     return shown
+
+
+def _masked_across_words(words: Any, finder: Scanner) -> Any:
+    """A shell splits a number that is written in groups, so each of its words gets the mask."""
+    if not all(isinstance(word, str) for word in words):
+        return words
+    parts = [encoded(word) for word in words]
+    starts, shown = list(itertools.accumulate((len(p) + 1 for p in parts), initial=0)), list(words)
+    for span in finder.spans(b" ".join(parts)):
+        first, last = (bisect.bisect_right(starts, at) - 1 for at in (span.start, span.end - 1))
+        for at in range(first, last + 1) if first < last else ():
+            inside = Span(max(0, span.start - starts[at]), span.end - starts[at], span.name)
+            shown[at] = _with_masks(parts[at], [inside]).decode(errors="replace")
+    return type(words)(shown)
 
 
 def _blob(text: Any, finder: Scanner) -> Any:

@@ -13,7 +13,7 @@ from twogate.actions.argument_roles import SureActions
 from twogate.approvals.answers import Approvals
 from twogate.config.folders import note_written
 from twogate.config.openings import access_of
-from twogate.config.settings import Settings
+from twogate.config.settings import MaskSettings, Settings
 from twogate.credentials.routes import routes_for
 from twogate.diagnostics import log
 from twogate.feedback import results
@@ -190,9 +190,11 @@ async def _closed_in_full() -> AsyncIterator[AsyncExitStack]:
         await to_its_end(asyncio.create_task(stack.aclose()))
 
 
-async def refuse_without_gateway(place: Place, workspace: Path, call: ToolCall, cause: str) -> None:
+async def refuse_without_gateway(
+    place: Place, workspace: Path, call: ToolCall, cause: str, mask: MaskSettings | None = None
+) -> None:
     """Record a call that never reached a gateway, because its config or payload is broken."""
-    with closing(State.open(place)) as state:
+    with closing(State.open(place, mask=mask)) as state:
         received = Received(call=call, workspace=workspace)
         await CallLog(state).refuse(received, results.gateway_error(call, cause))
 

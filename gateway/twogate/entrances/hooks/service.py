@@ -114,7 +114,8 @@ class HookService:
         call = ToolCall(event.caller, event.call_id or new_call_id(), event.tool, event.arguments)
         workspace = gateway.settings.workspace if gateway else Path(self._root)
         place = gateway.settings.place if gateway else self.gateways.place()
-        await refuse_without_gateway(place, workspace, call, cause)
+        mask = self.gateways.settings.mask if self.gateways.settings else None
+        await refuse_without_gateway(place, workspace, call, cause, mask)
 
     async def _reply(self, gateway: Gateway, event: Event, deadline: float) -> Reply:
         adapter = adapter_of(event.agent)
