@@ -8,10 +8,13 @@ import struct
 
 import pytest
 
+from support.mock_api import MockApi
 from twogate.config.settings import HostRule
 from twogate.isolation.network import peers
+from twogate.isolation.network.onward import Onward
 from twogate.isolation.network.peers import relay
 from twogate.isolation.network.proxy import Proxy
+from twogate.isolation.network.roots import Roots
 
 pytestmark = [pytest.mark.anyio, pytest.mark.timeout(60)]
 
@@ -25,6 +28,7 @@ class Rig:
     def __init__(self, stack):
         self.stack, self.accepted = stack, asyncio.Queue()
         self.refused, self.asked, self.served = [], [], []
+        self.onward = Onward()
         self.on_refused = lambda refusal: self.refused.append(refusal.target)
 
     async def start(self):
@@ -43,7 +47,7 @@ class Rig:
         return stream
 
     def serve(self, *stream):
-        serving = Proxy(self.rules, self.on_refused).serve(stream)
+        serving = Proxy(self.rules, self.on_refused, onward=self.onward).serve(stream)
         self.served.append(asyncio.create_task(serving))
 
     def resolve(self, host, port, *_):
@@ -207,11 +211,31 @@ async def test_what_is_not_a_proxy_request_goes_nowhere(rig):
         (rig.head("Content-Length: 1", "Transfer-Encoding: chunked"), 400),
         (rig.head("Content-Length: 1", "Content-Length: 2"), 400),
         (rig.head("Transfer-Encoding: gzip"), 501),
-        (rig.head(target=f"https://{rig.host}/"), 501),
         (rig.head("A: " + "a" * 300_000), 431),
     ]:
         assert status(await rig.ask(data)) == expected, data[:80]
     assert rig.accepted.empty()
+
+
+async def test_the_proxy_opens_tls_for_a_client_that_sends_an_https_url_as_it_is(rig, tmp_path):
+    trusted, untrusted = MockApi(tmp_path / "roots"), MockApi(tmp_path / "others")
+    for api in (trusted, untrusted):
+        rig.stack.callback(api.server_close)
+        rig.stack.callback(api.shutdown)
+    rig.onward = Onward(roots=Roots({"SSL_CERT_FILE": str(tmp_path / "roots")}, lambda _: False))
+
+    async def post(api):
+        headers = "Content-Length: 2", "Connection: close"
+        head = rig.head(*headers, method="POST", target=f"{api.url}/notes")
+        return await (await rig.connect(head + b"hi"))[0].read()
+
+    assert status(await post(trusted)) == 403
+    assert (rig.refused, trusted.seen) == ([trusted.address], [])
+    rig.rules += [HostRule("127.0.0.1", api.server_port) for api in (trusted, untrusted)]
+    assert status(await post(trusted)) == 401  # the API's own answer to a request with no token
+    assert [(each.path, each.body) for each in trusted.seen] == [("/notes", b"hi")]
+    answer = await post(untrusted)
+    assert (status(answer), b"is not trusted" in answer, untrusted.seen) == (502, True, [])
 
 
 async def test_a_stalled_head_is_ended(rig, monkeypatch):

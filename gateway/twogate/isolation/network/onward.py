@@ -27,7 +27,7 @@ class Onward(msgspec.Struct, frozen=True):
 
     proxies: CompanyProxies = msgspec.field(default_factory=CompanyProxies)
     roots: Roots | None = None
-    """For a proxy that is itself reached by TLS."""
+    """What Twogate trusts when it opens TLS itself, to a server or to a proxy."""
 
     def by(self, url: str | None) -> "Onward":
         """Return the way through the proxy at a URL: "" for none, and None for the usual ones."""
@@ -71,6 +71,28 @@ class Onward(msgspec.Struct, frozen=True):
                 if not (addresses and self.proxies.is_optional(target)):
                     raise
         return await _open(addresses, target.port, str(target))
+
+    async def open(
+        self, target: Target, find_addresses: Addresses, tls: ssl.SSLContext | None = None
+    ) -> Stream:
+        """Do as `connect`, and add TLS if the scheme says so."""
+        if target.scheme != "https":
+            return await self.connect(target, find_addresses)
+        tls = tls or await asyncio.to_thread(self._tls)
+        with contextlib.ExitStack() as on_failure:
+            stream = await self.connect(target, find_addresses)
+            on_failure.callback(stream[1].close)
+            try:
+                stream = await secured(stream, tls, server=target.host)
+            except ssl.SSLCertVerificationError as error:
+                raise bad_gateway(
+                    f"the certificate of {target} is not trusted ({error.verify_message}); a root "
+                    "counts only in a file that the agent cannot write"
+                ) from error
+            except OSError as error:
+                raise bad_gateway(f"no TLS connection to {target} could be made") from error
+            on_failure.pop_all()
+        return stream
 
     async def _through(self, proxy: CompanyProxy, target: Target) -> Stream:
         with contextlib.ExitStack() as on_failure:

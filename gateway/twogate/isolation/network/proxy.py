@@ -101,11 +101,8 @@ class Proxy(msgspec.Struct, frozen=True):
             raise AnswerError(403, text, f"Forbidden: the sandbox blocked {target}") from refusal
 
     async def _pass_on(self, client: Peer, request: h11.Request, target: Target) -> None:
-        if target.scheme == "https":
-            with contextlib.suppress(OSError):
-                await self._addresses(target)
-            raise AnswerError(501, "use CONNECT for an https:// URL")
-        upstream = await self._connect(target)
+        # Some clients send an https:// URL as it is and leave TLS to the proxy.
+        upstream = await self.onward.open(target, functools.partial(self._addresses, target))
         with owning(upstream[1]):
             if target.scheme:
                 await peers.forward(client, Peer(h11.CLIENT, upstream), request, target)

@@ -33,7 +33,7 @@ class Router:
 
         self.routes, self.roots = routes, roots
         self.authority = Authority()
-        self._connections = Connections(roots, way)
+        self._connections = Connections(way)
         self.on_new_host: Callable[[], Awaitable[None]] | None = None
         """Called before a reply that leads to a host which its route has just added."""
 

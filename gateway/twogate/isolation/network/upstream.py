@@ -14,8 +14,6 @@ from twogate.isolation.network import echoes, onward
 from twogate.isolation.network.exchange import Headers, Reply, Request
 from twogate.isolation.network.peers import AnswerError, Peer, Stream, bad_gateway
 from twogate.isolation.network.proxy_messages import Target, end_to_end
-from twogate.isolation.network.roots import Roots
-from twogate.isolation.network.tls import secured
 
 _Key = tuple[Target, ssl.SSLContext | None, bool, str | None]
 _MOST_IDLE, _IDLE_FOR = 64, 30.0
@@ -24,8 +22,8 @@ _MOST_IDLE, _IDLE_FOR = 64, 30.0
 class Connections:
     """One sandbox's idle connections to servers."""
 
-    def __init__(self, roots: Roots, way: onward.Onward) -> None:
-        self.roots, self._onward = roots, way
+    def __init__(self, way: onward.Onward) -> None:
+        self._onward = way
         self._idle: dict[Peer, tuple[_Key, float]] = {}
 
     async def open(
@@ -36,24 +34,7 @@ class Connections:
         proxy: str | None = None,
     ) -> Stream:
         """Return a new connection, with TLS if the scheme says so. Raises AnswerError."""
-        way = self._onward.by(proxy)
-        if target.scheme != "https":
-            return await way.connect(target, addresses)
-        tls = tls or await asyncio.to_thread(lambda: self.roots.context)
-        with contextlib.ExitStack() as on_failure:
-            stream = await way.connect(target, addresses)
-            on_failure.callback(stream[1].close)
-            try:
-                stream = await secured(stream, tls, server=target.host)
-            except ssl.SSLCertVerificationError as error:
-                raise bad_gateway(
-                    f"the certificate of {target} is not trusted ({error.verify_message}); a root "
-                    "counts only in a file that the agent cannot write"
-                ) from error
-            except OSError as error:
-                raise bad_gateway(f"no TLS connection to {target} could be made") from error
-            on_failure.pop_all()
-        return stream
+        return await self._onward.by(proxy).open(target, addresses, tls)
 
     def take(self, key: _Key) -> Peer | None:
         for server, (its_key, since) in reversed(tuple(self._idle.items())):
