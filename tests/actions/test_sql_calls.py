@@ -62,6 +62,14 @@ def test_the_config_has_the_last_word():
     assert actions_of(*call, arguments={"query": {"sql": ()}}) == []
 
 
+def test_a_known_tool_with_other_arguments_is_opaque():
+    schema = {"type": "object", "properties": {"text": {"type": "string"}}}
+    mapped = MappedArguments(Server("db", "mcp-server-postgres", Path("/")), None)
+    tool = Tool("query", {"name": "query", "inputSchema": schema}, "db")
+    _, action = mapped.intent(tool, {"text": "DROP TABLE t"}).actions
+    assert action.facts["why"] == "the SQL is not in the argument sql, as was expected"
+
+
 def test_a_value_that_is_not_text_is_opaque():
     [action] = actions_of("mcp-server-postgres", "query", {"sql": {"text": "DROP TABLE t"}})
     assert (action["kind"], action["unfollowed"], action["sql"]) == ("opaque", True, True)

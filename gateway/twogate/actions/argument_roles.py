@@ -168,6 +168,9 @@ class MappedArguments:
                         actions.append(Action("opaque", {"why": why}))
         if known := self.inferred_sql(tool):
             found = _sql_actions(known, arguments)
+            if not found and undeclared(tool.definition.get("inputSchema", {}), [known.name]):
+                # Another version or package of that name may take its SQL elsewhere.
+                found = [unfollowed_sql(f"is not in the argument {known.name}, as was expected")]
             statements += (replace(one, facts={**one.facts, "inferred": True}) for one in found)
         return Intent((*distinct(actions), *statements), frozenset(self.commands(tool)))
 

@@ -25,9 +25,14 @@ def _tools(dialect: str, **tools: str) -> dict[str, SqlArgument]:
 
 _KNOWN: Mapping[str, Mapping[str, SqlArgument]] = {
     # A key lists the names of a server's package, program, image and host. A tool's is a pattern.
+    # Where several packages share a name, it has the tools of them all.
     "server-postgres|mcp/postgres": _tools("postgres", query="sql"),
     "postgres-mcp": _tools(
-        "postgres", execute_sql="sql", explain_query="sql", analyze_query_indexes="queries"
+        "postgres",
+        execute_sql="sql",
+        explain_query="sql",
+        analyze_query_indexes="queries",
+        run_query="sql",
     ),
     "mcp-server-supabase|mcp.supabase.com": _tools(
         "postgres", execute_sql="query", apply_migration="query"
@@ -42,16 +47,29 @@ _KNOWN: Mapping[str, Mapping[str, SqlArgument]] = {
         complete_query_tuning="suggestedSqlStatements",
     ),
     "mcp-server-sqlite|mcp/sqlite": _tools(
-        "sqlite", read_query="query", write_query="query", create_table="query"
+        "sqlite",
+        read_query="query",
+        write_query="query",
+        create_table="query",
+        query="sql",
+        execute="sql",
+        transaction="statements",
     ),
     "mcp-server-mysql": _tools("mysql", mysql_query="sql"),
-    "mysql-mcp-server": {**_tools("mysql", execute_sql="query"), "get_table_sample": _MYSQL_SAMPLE},
+    "mysql-mcp-server": {
+        **_tools("mysql", execute_sql="query", execute_query="query", run_query="sql"),
+        "get_table_sample": _MYSQL_SAMPLE,
+    },
     "mcp-clickhouse|mcp/clickhouse": _tools(
         "clickhouse", run_query="query", run_select_query="query", run_chdb_select_query="query"
     ),
     "mcp-server-motherduck": _tools("duckdb", execute_query="sql", query="query"),
     "mcp-server-bigquery": {"execute-query": SqlArgument("query", "bigquery")},
     "mcp-bigquery-server": _tools("bigquery", query="sql"),
+    "redshift-mcp-server": _tools("redshift", execute_query="sql"),
+    "mcp-snowflake-server": _tools(
+        "snowflake", read_query="query", write_query="query", create_table="query"
+    ),
     "snowflake-labs-mcp|mcp-server-snowflake": _tools("snowflake", run_snowflake_query="statement"),
     # It serves several databases, and adds a source's id to the name where it has more than one.
     "dbhub": {"(execute|explain)_sql(_.+)?": SqlArgument("sql", "")},
