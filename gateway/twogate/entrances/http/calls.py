@@ -80,7 +80,7 @@ async def admit(
     """Ask whether you may run a call yourself.
 
     It may carry its tool's `input_schema` and `description`, `argument_roles` to say which
-    arguments are paths, commands or URLs, and the `cwd` that relative paths start at.
+    arguments are paths, commands, URLs or SQL, and the `cwd` that relative paths start at.
     """
     body = await request.body()
     admission = asyncio.create_task(requests.admit(gateway, body, caller, api, wait))
