@@ -390,3 +390,18 @@ def test_a_wrong_handler_is_named(site, handler, cause):
     site.configure(handlers={"check": handler})
     with pytest.raises(ConfigError, match=rf"handlers\.check.*{cause}"):
         read_settings(site.config)
+
+
+def test_a_url_replaces_a_result(site, service):
+    site.write("a.txt", "Ann Lee")
+    long = "[masked:PERSON] " * 5000
+    for keys, answer, status, shown in [
+        ({"replaces": True}, (200, {"result": long}), "ok", long),
+        ({"replaces": True}, (500, {"result": "Ann Lee"}), "gateway_error", ""),
+        ({}, (200, {"result": {"content": [{"type": "text", "text": "x"}]}}), "ok", "x"),
+    ]:
+        site.configure(handlers={"redact": {"when": "after", "url": service.url, **keys}})
+        service.answer = (answer[0], json.dumps(answer[1]).encode())
+        result = site.call("read_file", path="a.txt")
+        assert (result["status"], output(result), result["replaced"]) == (status, shown, True)
+        assert "Ann Lee" not in json.dumps(result)
