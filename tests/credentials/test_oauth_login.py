@@ -118,6 +118,9 @@ def test_a_connected_client_gets_the_tools_after_a_login(site, protected, path, 
     assert names == {"whoami", "echo_token", "update", "only_alice"}
     assert output(ask("tools/call", name="only_alice", arguments={})) == "yours"
     assert ask("resources/read", uri="crm://me")["contents"][0]["text"] == "alice"
+    protected.steer(revoke="alice")
+    assert ask("resources/list")["resources"] == []
+    assert "twogate_login_crm" in {tool["name"] for tool in ask("tools/list")["tools"]}
 
 
 def test_a_server_that_refuses_without_a_challenge(site, protected):

@@ -12,6 +12,8 @@ from support.oauth import browser, link_in, onward
 from support.serving import Service
 from twogate.config.folders import local_principal
 
+CLIENT = {"client_id": "registered", "client_secret": "registered-secret-5d1e8b"}
+
 
 @pytest.fixture
 def service(site):
@@ -82,6 +84,27 @@ def test_a_link_works_once_and_only_for_its_principal(site, service, protected):
         assert own.post(link, data={"token": bob}).status_code == 403
 
 
+def test_a_person_shows_who_they_are_at_the_oidc_provider(site, service, protected):
+    front = "http://127.0.0.1:1"  # a proxy's address, whose part the test plays
+    oidc = {"issuer": protected.issuer, "audience": front, "roles": {"agent": ["*"]}}
+    oidc |= {"scopes": ["read"], **CLIENT}
+    configure(site, protected.url, serve={"url": front, "oidc": oidc})
+    alice = service.token("alice", "agent")
+    link = link_in(call(service, alice))
+
+    with browser() as own, browser() as other:
+
+        def visit(client, address):
+            return client.get(service.url + address.removeprefix(front))
+
+        assert visit(other, protected.consent(onward(visit(other, link)), "bob")).status_code == 403
+        back = protected.consent(onward(visit(own, link)), "alice")
+        onward(visit(other, link))
+        assert visit(other, back).status_code == 401
+        assert visit(own, protected.consent(onward(visit(own, back)), "al")).status_code == 200
+    assert output(call(service, alice)) == "al"
+
+
 def test_two_principals_through_refresh_revocation_and_a_restart(site, service, protected):
     configure(site, protected.url)
     assert protected.login(site, "operator")[0] == 0
@@ -130,9 +153,8 @@ def test_two_principals_through_refresh_revocation_and_a_restart(site, service, 
 
 
 def test_replicas_share_a_sign_in_and_refresh_it_once(site, service, protected, postgres):
-    client = {"client_id": "registered", "client_secret": "registered-secret-5d1e8b"}
     front = "http://127.0.0.1:1"  # a balancer's address, whose part the test plays
-    configure(site, protected.url, client, state={"database": postgres.url}, serve={"url": front})
+    configure(site, protected.url, CLIENT, state={"database": postgres.url}, serve={"url": front})
     alice, second = service.token("alice", "agent"), Service(site)
     service.start()
     second.start()

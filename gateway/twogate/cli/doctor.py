@@ -149,7 +149,7 @@ async def _login(server: Server, settings: Settings) -> Check | None:
     from twogate.credentials.oauth.status import login_status  # which few configs need
 
     try:
-        found = await login_status(server, settings.place)
+        found = await login_status(server, settings)
     except TwogateError as error:
         return Check("login", "fail", str(error), "no_token")
     if found and found.remedy:

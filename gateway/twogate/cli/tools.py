@@ -123,7 +123,8 @@ async def _offered_tools(settings: Settings, who: Principal) -> tuple[list[Tool]
     async with Gateway.open(settings) as gateway:
         await gateway.tools.instructions(None)  # to notice a change
         for server in gateway.tools.lacking_login:
-            output.warn(f"you are not signed in to {server!r}. Run: {login_command(server)}")
+            command = login_command(server, settings)
+            output.warn(f"you are not signed in to {server!r}. Run: {command}")
         return await gateway.tools.pinned(), await gateway.tools.denied(who)
 
 

@@ -312,6 +312,9 @@ class OidcSettings(msgspec.Struct, frozen=True):
     groups_claim: str = "groups"
     scopes: tuple[str, ...] | None = None
     """What clients are told to ask for. None leaves it to `entrances/http/metadata.py`."""
+    client_id: str = ""
+    """Twogate's own client there, through which the pages under `/login` learn who is visiting."""
+    client_secret: str = ""
 
 
 class ServeSettings(msgspec.Struct, frozen=True):

@@ -155,6 +155,8 @@ def _of_settings(settings: Settings) -> _Secrets:
         yield from of_url("", server.url)
         if server.oauth and is_secret("secret", server.oauth.client_secret):
             yield "client-secret", server.oauth.client_secret
+    if (oidc := settings.serve.oidc) and is_secret("secret", oidc.client_secret):
+        yield "client-secret", oidc.client_secret
     if webhook := settings.approvals.webhook:
         yield from of_url("webhook-url", webhook.url)
     for handler in settings.handlers:

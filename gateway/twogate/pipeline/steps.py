@@ -137,7 +137,8 @@ class Pipeline:
     ) -> None:
         self._settings, self._isolator, self._policy = settings, isolator, policy
         self.recorder = recorder = Recorder(settings, policy)
-        self.logins, self.pins = Logins(recorder.open, recorder.existing, served_at), Pins(settings)
+        self.logins = Logins(settings, recorder.open, recorder.existing, served_at)
+        self.pins = Pins(settings)
         self.toolbox = Toolboxes(settings, isolator, recorder.event, self.logins)
         self.handlers, self.snapshots = Handlers(settings, isolator), Snapshots(settings)
         self.waiting, self.tasks = Waiting(settings.approvals, settings.serve.url), Tasks()

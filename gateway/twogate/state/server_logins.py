@@ -10,7 +10,6 @@ import time
 from typing import Any, Literal
 
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from msgspec import Struct
 
 from twogate.config.settings import Server
@@ -59,6 +58,8 @@ class Vault:
     """Encrypts with a key that is derived from the log's `fingerprint.key`."""
 
     def __init__(self, state: State) -> None:
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM  # which few gateways need
+
         self._state, self._cipher = state, AESGCM(state.fingerprints.key_for("server logins"))
 
     def seal(self, place: str, text: str) -> str:

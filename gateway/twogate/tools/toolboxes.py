@@ -65,11 +65,10 @@ class Toolboxes:
 
     async def start(self) -> None:
         """Start the shared servers, and outside `serve` also those that the user signs in to."""
-        for server in self._settings.servers.values():
-            if server.may_sign_in and server.name not in self._login_tools:
-                with contextlib.suppress(GatewayError):  # which the first call reports
-                    if await self._logins.has_any(server):
-                        self._make_personal(server.name)
+        with contextlib.suppress(GatewayError):  # a broken log, which the first call reports
+            for server in self._settings.servers.values():
+                if server.may_sign_in and await self._logins.has_any(server):
+                    self._make_personal(server.name)
         await asyncio.gather(self.shared.start(), self._start_own())
         await self._start_own()  # those that have just asked for a login
         order = list(self._settings.servers)

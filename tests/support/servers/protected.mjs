@@ -41,7 +41,7 @@ const provider = new Provider(issuer, {
       client_secret: "registered-secret-5d1e8b",
       application_type: "native",
       grant_types: ["authorization_code", "refresh_token"],
-      redirect_uris: ["http://127.0.0.1/callback", "http://127.0.0.1/login/crm/callback"],
+      redirect_uris: ["http://127.0.0.1/callback", "http://127.0.0.1/login/crm/callback", "http://127.0.0.1/login/callback"],
     },
   ],
   features: {
@@ -49,7 +49,11 @@ const provider = new Provider(issuer, {
     registration: { enabled: true },
     revocation: { enabled: true },
     resourceIndicators: {
-      getResourceServerInfo: (_, audience) => ({ scope: "read write", audience }),
+      getResourceServerInfo: (_, audience) => ({
+        scope: "read write",
+        audience,
+        accessTokenFormat: audience.startsWith(`${origin}/`) ? "opaque" : "jwt", // for Twogate itself
+      }),
     },
   },
   pkce: { required: () => true },
@@ -90,7 +94,7 @@ function serverFor(user) {
 async function steer(wanted) {
   if (wanted.reset) now = fresh();
   Object.assign(now, wanted.set);
-  for (const token of accessTokens.values()) {
+  for (const token of [...accessTokens.values()].filter(Boolean)) {
     const user = token.accountId ?? token.clientId;
     if (user === wanted.expire || user === wanted.revoke) await token.destroy();
     if (user === wanted.revoke) await provider.RefreshToken.revokeByGrantId(token.grantId);

@@ -103,7 +103,7 @@ class OAuthClient:
             store=self._store,
             server_settings=settings,
             steps=_Steps(),
-            http_client_factory=lambda: http.client(place, verify=_tls()),
+            http_client_factory=http_client_for(place),
         )
         return app.auth(self._server.url, user_id=self._account.key)
 
@@ -171,11 +171,16 @@ class OAuthClient:
             name = self._server.name
             if isinstance(error, sdk.AuthorizationRequiredError) and not self._oauth.is_service:
                 raise LoginRequiredError(name) from None
-            cause = visible(_cause(error))
+            cause = visible(cause_of(error))
             raise LoginError(f"OAuth with the server {name!r} failed: {cause}") from None
 
 
-def _cause(error: sdk.OAuthError) -> str:
+def http_client_for(url: str) -> Callable[[], httpx2.AsyncClient]:
+    """Return what makes a client for each of the SDK's requests."""
+    return lambda: http.client(url, verify=_tls())
+
+
+def cause_of(error: sdk.OAuthError) -> str:
     if isinstance(error, sdk.PreRegistrationRequiredError):
         return (
             f"{error.issuer} does not let clients register themselves. Register Twogate there, and "

@@ -5,8 +5,9 @@ import shlex
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING
 
-from twogate.config.folders import local_principal
-from twogate.config.settings import Server
+from twogate.config.files import CONFIG_NAMES
+from twogate.config.folders import local_principal, user_config
+from twogate.config.settings import Server, Settings
 from twogate.state import State, server_logins
 from twogate.state.server_logins import LINK_MINUTES, Account
 from twogate.state.tokens import digest
@@ -24,8 +25,11 @@ def slug(server: str) -> str:
     return server if plain == server and len(server) <= 40 else f"{plain[:31]}_{digest(server)[:8]}"
 
 
-def login_command(server: str) -> str:
-    return shlex.join(["twogate", "login", *["--"] * server.startswith("-"), server])
+def login_command(server: str, settings: Settings) -> str:
+    """Return the command, with the config if it would not be found from the workspace."""
+    found = (None, user_config(), *(settings.workspace / name for name in CONFIG_NAMES))
+    config = [] if settings.file in found else ["--config", str(settings.file)]
+    return shlex.join(["twogate", "login", *config, *["--"] * server.startswith("-"), server])
 
 
 def own_account(server: Server) -> Account:
@@ -43,11 +47,13 @@ class Logins:
 
     def __init__(
         self,
+        settings: Settings,
         open_state: Callable[[], Awaitable[State]],
         existing_state: Callable[[], Awaitable[State | None]],
         origin: str = "",
     ) -> None:
         self.open_state, self._existing_state, self.origin = open_state, existing_state, origin
+        self._settings = settings
         self._own: dict[str, Account] = {}
 
     def account(self, server: Server, principal: str) -> Account:
@@ -85,7 +91,8 @@ class Logins:
         """Return the sentence that tells a model how its user signs in, with a new link."""
         code = await server_logins.request(await self.open_state(), account, challenge)
         if not self.origin:
-            return f"Ask the user to run `{login_command(account.server)}` in their own terminal."
+            command = login_command(account.server, self._settings)
+            return f"Ask the user to run `{command}` in their own terminal."
         return (
             f"Ask the user to open {self.page(account.server)}/{code} in their own browser. The "
             f"link works once, for {LINK_MINUTES} minutes, and only for them, so do not open it."

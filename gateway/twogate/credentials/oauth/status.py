@@ -3,10 +3,9 @@
 from contextlib import closing
 from typing import NamedTuple
 
-from twogate.config.settings import Server
+from twogate.config.settings import Server, Settings
 from twogate.credentials.oauth.logins import login_command, own_account, service_account
 from twogate.state import State, server_logins
-from twogate_audit.log.place import Place
 
 
 class LoginStatus(NamedTuple):
@@ -15,14 +14,14 @@ class LoginStatus(NamedTuple):
     """Empty if nothing is to be done."""
 
 
-async def login_status(server: Server, place: Place) -> LoginStatus | None:
+async def login_status(server: Server, settings: Settings) -> LoginStatus | None:
     """Return None if nothing says that the server wants a login. Raises GatewayError.
 
     Client credentials are tried out. A person's login is only read.
     """
-    if not State.exists(place):  # and doctor may not make a database's tables
+    if not State.exists(settings.place):  # and doctor may not make a database's tables
         return None
-    with closing(State.open(place)) as state:
+    with closing(State.open(settings.place)) as state:
         account, count = own_account(server), await state.query(server_logins.count, server)
         if not (server.oauth or count):
             return None
@@ -31,7 +30,7 @@ async def login_status(server: Server, place: Place) -> LoginStatus | None:
         if not server.may_sign_in:
             await OAuthClient(state, server, service_account(server)).token()
             return LoginStatus(f"the client credentials for {server.name!r} got a token")
-        remedy = f"Run: {login_command(server.name)}"
+        remedy = f"Run: {login_command(server.name, settings)}"
         if await state.query(server_logins.login_id, account) is None:
             if count:
                 return LoginStatus(f"logins of others to {server.name!r}: {count}. You have none")

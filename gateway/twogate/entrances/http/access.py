@@ -35,21 +35,21 @@ class Identities:
 
     def __init__(self, gateway: Gateway) -> None:
         self._gateway, oidc = gateway, gateway.settings.serve.oidc
-        self._provider = None
+        self.provider = None
         if oidc:
             from twogate.entrances.http.oidc import Provider  # with its libraries
 
-            self._provider = Provider(oidc)
+            self.provider = Provider(oidc)
 
     async def of(self, secret: str, other_audiences: Sequence[str] = ()) -> Identity:
         """Return a token's identity.
 
         Raises TokenError if it is not valid, and GatewayError if it cannot be checked.
         """
-        if self._provider and not secret.startswith(tokens.PREFIX):
-            principal, roles = await self._provider.authenticate(secret, other_audiences)
+        if self.provider and not secret.startswith(tokens.PREFIX):
+            principal, roles = await self.provider.authenticate(secret, other_audiences)
             session_id = f"jwt_{tokens.digest(secret)[:24]}"
-            return Identity(principal, roles, session_id, f"oidc:{self._provider.issuer}")
+            return Identity(principal, roles, session_id, f"oidc:{self.provider.issuer}")
         token = await self._gateway.state.query(tokens.find, secret)
         if token is None:
             raise TokenError("the token is unknown, expired or revoked")

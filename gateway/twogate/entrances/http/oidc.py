@@ -1,6 +1,7 @@
 """Checks an OIDC provider's JWTs against the keys that it publishes."""
 
 import asyncio
+import contextlib
 import math
 import re
 import time
@@ -38,6 +39,13 @@ class Provider:
         self._keys: dict[str | None, jwt.PyJWK] = {}
         self._fetched = self._tried = -math.inf
         self._lock = asyncio.Lock()
+        self._about: JsonObject = {}
+
+    async def metadata(self) -> JsonObject:
+        """Return what the provider says of itself. It is fetched with the keys."""
+        with contextlib.suppress(TokenError):  # which is about that key
+            await self._key(next(iter(self._keys), None))
+        return self._about
 
     async def authenticate(
         self, token: str, other_audiences: Sequence[str] = ()
@@ -90,7 +98,7 @@ class Provider:
             self._keys = {key.key_id: key for key in signing}
             if len(signing) == 1:  # its tokens need not name it
                 self._keys[None] = signing[0]
-            self._fetched = time.monotonic()
+            self._about, self._fetched = about, time.monotonic()
         self._tried = time.monotonic()
 
 

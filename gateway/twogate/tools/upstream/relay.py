@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from typing import TypeVar
 
 from twogate.diagnostics import log
-from twogate.errors import GatewayError, InputError
+from twogate.errors import GatewayError, InputError, LoginRequiredError
 from twogate.mcp.messages import RpcError, object_at
 from twogate.mcp.methods import GET_PROMPT, LISTS, READ_RESOURCE
 from twogate.mcp.peers import Peer
@@ -82,7 +82,10 @@ class Relay:
         try:
             if method in _NAMED_BY:
                 is_offered = self._with_capability(method.partition("/")[0])
-                listed = await self._merged(requester, method) if is_offered else {}
+                try:
+                    listed = await self._merged(requester, method) if is_offered else {}
+                except LoginRequiredError:  # the list of tools shows the way to sign in
+                    listed = {}
                 return {LISTS[method]: [entry for _, entry in listed.values()]}
             if method == _COMPLETE:
                 return await self._complete(requester, params)
