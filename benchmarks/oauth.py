@@ -76,7 +76,9 @@ def main():
     argv = ["node", TESTS / "support/servers/protected.mjs", PROVIDER]
     with (
         tempfile.TemporaryDirectory() as folder,
-        subprocess.Popen(argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as node,
+        subprocess.Popen(
+            argv, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+        ) as node,
     ):
         site = Site(Path(folder), Path(folder, "state"))
         try:

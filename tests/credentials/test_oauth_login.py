@@ -43,8 +43,8 @@ def test_a_login_from_its_first_refusal_to_its_end(site, protected):
     assert output(site.call("echo_token")) == "you sent [masked:oauth-token]"
     assert "did you mean 'whoami'" in site.call("whoam")["message"]
 
-    protected.steer(expire="alice")
     site.stop()
+    protected.steer(expire="alice")
     assert output(site.call("whoami")) == "alice"
     assert protected.steer()["grants"] == ["authorization_code", "refresh_token"]
 
@@ -79,13 +79,18 @@ def test_a_login_from_its_first_refusal_to_its_end(site, protected):
 def test_processes_refresh_a_token_that_has_run_out_once(site, protected):
     configure(site, protected.url, oauth=REGISTERED | {"scopes": ["read"]})
     gateways = [site.start("call") for _ in range(3)]
+
+    def call_all():
+        for gateway in gateways:
+            print('{"name": "whoami", "arguments": {}}', file=gateway.stdin, flush=True)
+        return [json.loads(gateway.stdout.readline()) for gateway in gateways]
+
+    assert [result["ran"] for result in call_all()] == [False] * 3
     protected.steer(set={"life": 1})
     assert protected.login(site, "alice")[0] == 0
     protected.steer(set={"life": 600, "delay": 500})
     time.sleep(1)
-    for gateway in gateways:
-        print('{"name": "whoami", "arguments": {}}', file=gateway.stdin, flush=True)
-    assert [output(json.loads(each.stdout.readline())) for each in gateways] == ["alice"] * 3
+    assert [output(result) for result in call_all()] == ["alice"] * 3
     assert protected.steer()["grants"] == ["authorization_code", "refresh_token"]
 
     # The client's secret goes only to the issuer that the server first named.
@@ -97,13 +102,13 @@ def test_processes_refresh_a_token_that_has_run_out_once(site, protected):
 @pytest.mark.parametrize(("path", "entry"), [("lazy", {}), ("sse", {"type": "sse"})])
 def test_a_connected_client_gets_the_tools_after_a_login(site, protected, path, entry):
     configure(site, f"{protected.origin}/{path}", **entry)
-    gateway, notices = site.start("mcp"), []
+    gateway = site.start("mcp")
 
     def ask(method, **params):
         request = {"jsonrpc": "2.0", "id": 1, "method": method, "params": params}
         print(json.dumps(request), file=gateway.stdin, flush=True)
         while "id" not in (answer := json.loads(gateway.stdout.readline())):
-            notices.append(answer["method"])
+            assert answer["method"].endswith("list_changed")
         return answer["result"]
 
     ask("initialize", protocolVersion="2025-11-25", capabilities={}, clientInfo={"name": "t"})

@@ -136,6 +136,8 @@ serve:
     name_claim: email
     groups_claim: groups
     scopes: [twogate]
+    client_id: twogate
+    client_secret: secret
     roles: {agent: [agents], approver: [leads], auditor: [security]}
 audit:
   publish: [{url: "https://example.com/checkpoints", token: token}]
