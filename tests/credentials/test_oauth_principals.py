@@ -170,3 +170,6 @@ def test_replicas_share_a_sign_in_and_refresh_it_once(site, service, protected, 
     with ThreadPoolExecutor(len(replicas)) as pool:
         assert set(pool.map(lambda each: output(call(each, alice)), replicas)) == {"alice"}
     assert protected.steer()["grants"] == ["authorization_code", "refresh_token"]
+
+    assert "Signed alice out of crm" in site.twogate("token", "revoke", "alice").stdout
+    link_in(call(second, service.token("alice", "agent")))

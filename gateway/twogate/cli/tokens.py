@@ -49,10 +49,15 @@ def revoke(
 ) -> None:
     """End a token, with the open approvals that it asked for or gave."""
     with closing(State.open(place_of(config))) as state:
-        for token, withdrawn in asyncio.run(revoke_tokens(state, name, local_reviewer())):
+        for token, withdrawn, servers in asyncio.run(revoke_tokens(state, name, local_reviewer())):
             output.say(f"Revoked {token['id']}, {token['name']}'s {token['role']} token.")
             for approval_id in withdrawn:
                 output.say(f"Withdrew {approval_id}.")
+            for server in servers:
+                output.say(
+                    f"Signed {token['name']} out of {server}, and removed the tokens. "
+                    "Their issuer was not asked to revoke them."
+                )
 
 
 @app.command("list")

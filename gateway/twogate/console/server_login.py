@@ -24,7 +24,7 @@ from twogate.entrances.http import metadata
 from twogate.entrances.http.access import TheGateway
 from twogate.errors import GatewayError, LoginError, TokenError
 from twogate.pipeline.gateway import Gateway
-from twogate.state import server_logins
+from twogate.state import server_logins, tokens
 from twogate.state.server_logins import Vault
 from twogate.threads import in_thread
 
@@ -79,6 +79,9 @@ async def finish(request: Request, gateway: TheGateway, server: TheServer) -> Re
     if not (kept := await _from_cookie(request, _cookie_name(request, server))):
         return _page(request, "failed", 403, _NOT_BEGUN)
     visit, answer = _Visit(*kept), _answer(request, _callback(gateway, server))
+    kind, _, token_id = visit.authenticated.partition(":")
+    if kind == "token" and await (await gateway.open_state()).query(tokens.is_revoked, token_id):
+        return _page(request, "failed", 403, "The token that began this sign-in has been revoked.")
     try:
         await (await _client(gateway, server, visit)).finish(visit.browser, answer)
     except LoginError as error:

@@ -4,13 +4,13 @@ import time
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from hashlib import sha256
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
 from twogate.errors import ForbiddenError, UsageError
 from twogate.model import JsonObject
-from twogate.state import entries, tokens
+from twogate.state import entries, server_logins, tokens
 from twogate.state.state import State
 from twogate_audit.log.log import Appender
 from twogate_audit.log.record_types import ApprovalRecord, DecisionRecord, OutcomeRecord, Record
@@ -188,14 +188,27 @@ def supersede(log: Appender, approval: Approval, successor: str) -> None:
     log.append("event", {**fields, **step, "event": "approval_superseded"}, {"data": {}})
 
 
-async def revoke_tokens(
-    state: State, name: str, reviewer: Reviewer
-) -> list[tuple[JsonObject, list[str]]]:
-    """Revoke the tokens with this id or name, with the open approvals that each asked or gave."""
+class Revoked(NamedTuple):
+    token: JsonObject
+    withdrawn: list[str]
+    """The open approvals that it asked for or gave."""
+    signed_out_of: list[str]
+    """The servers whose logins went with it, since it was the last token of its name."""
 
-    def write(log: Appender) -> list[tuple[JsonObject, list[str]]]:
-        revoked = tokens.revoke(log, name, reviewer.id)
-        return [(one, list(_withdraw_for_token(log, one["id"], reviewer))) for one in revoked]
+
+async def revoke_tokens(state: State, name: str, reviewer: Reviewer) -> list[Revoked]:
+    """Revoke the tokens with this id or name, and end what depended on them."""
+    by = {"by": reviewer.id, "authenticated": reviewer.authenticated}
+
+    def end(log: Appender, token: JsonObject) -> Revoked:
+        withdrawn = list(_withdraw_for_token(log, token["id"], reviewer))
+        if tokens.has_any(log.transaction, token["name"]):
+            return Revoked(token, withdrawn, [])
+        # Or else whoever is given the name next would act in this person's accounts.
+        return Revoked(token, withdrawn, server_logins.sign_out_everywhere(log, token["name"], by))
+
+    def write(log: Appender) -> list[Revoked]:
+        return [end(log, token) for token in tokens.revoke(log, name, reviewer.id)]
 
     return await state.write(write)
 

@@ -43,7 +43,7 @@ class Account(Struct, frozen=True):
 
     @property
     def key(self) -> str:
-        return self.prefix + digest(json.dumps([self.principal, self.is_served]))[:32]
+        return self.prefix + _suffix(self.principal, self.is_served)
 
 
 class Change(Struct, frozen=True):
@@ -103,6 +103,7 @@ class Vault:
                 row = {
                     "version": _VERSION,
                     "id": secrets.token_hex(16) if is_new or not row else row["id"],
+                    "server": change.account.server if change else row and row.get("server"),
                     "ends": life and time.time() + life,
                     "sealed": self.seal(name, value),
                 }
@@ -127,6 +128,20 @@ def count(transaction: Transaction, server: Server) -> int:
     """Return how many logins to this server are stored."""
     query = "SELECT count(*) FROM kept WHERE kind = ? AND name LIKE ?"
     return sum(found for (found,) in transaction.rows(query, LOGIN, f"{_prefix(server)}%"))
+
+
+def sign_out_everywhere(log: Appender, principal: str, by: JsonObject) -> list[str]:
+    """Remove a principal's logins and links under `serve`, and return the servers' names."""
+    query = "SELECT kind, name FROM kept WHERE kind IN (?, ?) AND name LIKE ? ORDER BY name"
+    suffix, servers = _suffix(principal, is_served=True), []
+    for kind, name in list(log.transaction.rows(query, LOGIN, _REQUEST, f"%/{suffix}")):
+        server = key_values.get(log.transaction, kind, name).get("server") or ""
+        key_values.remove(log.transaction, kind, name)
+        if kind == LOGIN:
+            account = Account(server, principal, True, name.removesuffix(suffix))
+            _record(log, Change("server_signed_out", account, by))
+            servers.append(server)
+    return servers
 
 
 def last_change(transaction: Transaction) -> object:
@@ -178,6 +193,10 @@ async def use_link(state: State, account: Account, code: str) -> bool:
 
 def _prefix(server: Server) -> str:
     return digest(json.dumps([server.name, server.url]))[:32] + "/"
+
+
+def _suffix(principal: str, is_served: bool) -> str:
+    return digest(json.dumps([principal, is_served]))[:32]
 
 
 def _row(transaction: Transaction, kind: str, name: str) -> Any:

@@ -70,12 +70,20 @@ def find(transaction: Transaction, secret: str) -> JsonObject | None:
 def in_force(transaction: Transaction, secret_digest: str) -> JsonObject | None:
     """As `find`, by the secret's digest."""
     token: JsonObject | None = key_values.get(transaction, _KIND, secret_digest)
-    has_expired = token and token["expires"] and token["expires"] <= timestamp(time.time())
-    return None if has_expired else token
+    return None if token and _has_expired(token) else token
+
+
+def has_any(transaction: Transaction, name: str) -> bool:
+    """Whether a token of this name is in force."""
+    return any(token["name"] == name and not _has_expired(token) for token in listing(transaction))
 
 
 def is_revoked(transaction: Transaction, token_id: str) -> bool:
     return all(token["id"] != token_id for token in listing(transaction))
+
+
+def _has_expired(token: JsonObject) -> bool:
+    return bool(token["expires"] and token["expires"] <= timestamp(time.time()))
 
 
 def _record(log: Appender, event: str, token: JsonObject, by: str) -> None:
