@@ -164,6 +164,12 @@ class OAuth:
     authorization_url: str = ""
     token_url: str = ""
 
+    @property
+    def names_endpoints(self) -> bool:
+        """Whether it says all that discovery would."""
+        has_urls = self.token_url and (self.authorization_url or self.is_service)
+        return bool(self.client_id and has_urls)
+
 
 @dataclass(frozen=True)
 class Server:

@@ -62,6 +62,9 @@ def read_oauth(name: str, section: Value) -> OAuth | None:
         section.fail("`client_secret` needs its `client_id`")
     if oauth.is_service and not oauth.client_secret:
         section.fail("the grant client_credentials needs `client_id` and `client_secret`")
+    for key in ("authorization_url", "token_url"):
+        if key in keys and not oauth.names_endpoints:
+            keys[key].warn("not applied; give `client_id`, `authorization_url` and `token_url`")
     return oauth
 
 

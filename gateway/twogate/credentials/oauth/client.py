@@ -3,18 +3,22 @@
 import contextlib
 import functools
 import json
+import math
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qsl, urlencode, urlsplit
 
 import httpx2
 from mcp.client import oauth as sdk
+from mcp.client.auth.utils import build_protected_resource_metadata_discovery_urls
+from mcp.shared.auth import ProtectedResourceMetadata
 
 from twogate.config.settings import OAuth, Server
 from twogate.credentials.oauth.store import Store
 from twogate.errors import LoginError, LoginRequiredError, TwogateError
 from twogate.formats import http
 from twogate.formats.text import shorten, visible
+from twogate.masking import masked_text
 from twogate.model import JsonObject
 from twogate.state import State
 from twogate.state.server_logins import PART, Account
@@ -32,15 +36,57 @@ _CAUSES = {
     "the server's `url`, and in `serve.url`",
 }
 """In place of the SDK's messages, which name its own arguments."""
+_REMEDIES = {
+    "iss_mismatch": "If the sign-in was at the right authorization server, give its `iss` as "
+    "`oauth.issuer`",
+    "metadata_not_found": "For an issuer without metadata, give `oauth.client_id`, "
+    "`oauth.authorization_url` and `oauth.token_url`",
+}
 
 
 class _Steps(sdk.OAuthSteps):
     async def select_scopes(self, ctx: sdk.StepContext, discovery: sdk.Discovery, /) -> list[str]:
         """Ask for a refresh token also if the config lists the scopes."""
+        if ctx.settings.scopes is None and _has_own_endpoints(ctx):
+            discovery = discovery.model_copy(update={"scopes": await _published_scopes(ctx)})
         scopes = await super().select_scopes(ctx, discovery)
         is_offered = "offline_access" in discovery.authorization_server.scopes_supported
         is_wanted = scopes and not ctx.settings.grant and "offline_access" not in scopes
         return [*scopes, "offline_access"] if is_offered and is_wanted else scopes
+
+    async def finish_authorization(
+        self,
+        ctx: sdk.StepContext,
+        pending: sdk.PendingAuthorization,
+        callback_url: str,
+        /,
+        **params: str | None,
+    ) -> sdk.Tokens:
+        """If the config names only the endpoints, take the issuer that the first one lies under."""
+        parts = urlsplit(callback_url)
+        answer = dict(parse_qsl(parts.query, keep_blank_values=True))
+        if _has_own_endpoints(ctx) and not ctx.settings.issuer:
+            issuer = answer.pop("iss", "").rstrip("/")
+            endpoint = pending.discovery.authorization_server.authorization_endpoint or ""
+            if "://" in issuer and endpoint.startswith(f"{issuer}/"):
+                callback_url = parts._replace(query=urlencode(answer)).geturl()
+        return await super().finish_authorization(ctx, pending, callback_url, **params)
+
+
+def _has_own_endpoints(ctx: sdk.StepContext) -> bool:
+    """Whether the config names the issuer's endpoints. The SDK then discovers nothing."""
+    return bool(ctx.settings.client and ctx.settings.client.metadata)
+
+
+async def _published_scopes(ctx: sdk.StepContext) -> tuple[str, ...]:
+    """Return the scopes in the server's own metadata, if it has any."""
+    async with http_client_for(ctx.server_url)() as client:
+        for url in build_protected_resource_metadata_discovery_urls(None, ctx.server_url):
+            with contextlib.suppress(httpx2.HTTPError, ValueError):
+                page = (await client.get(url)).raise_for_status()
+                about = ProtectedResourceMetadata.model_validate_json(page.content)
+                return tuple(" ".join(about.scopes_supported or ()).split())
+    return ()
 
 
 class OAuthClient:
@@ -133,7 +179,7 @@ class OAuthClient:
 
     async def _client(self) -> sdk.RegisteredClient:
         oauth, metadata = self._oauth, None
-        if oauth.token_url and (oauth.authorization_url or oauth.is_service):
+        if oauth.names_endpoints:
             parts = urlsplit(oauth.token_url)
             metadata = sdk.AuthorizationServerMetadata(
                 issuer=oauth.issuer or f"{parts.scheme}://{parts.netloc}",
@@ -188,5 +234,9 @@ def cause_of(error: sdk.OAuthError) -> str:
         )
     if isinstance(error.__cause__, TwogateError | ValueError):  # of the state, or of the settings
         return str(error.__cause__)
-    said = f" ({shorten(error.description, 200)})" if error.description else ""
+    said = f" ({shorten(masked_text(error.description), 200)})" if error.description else ""
+    if remedy := _REMEDIES.get(error.reason):
+        said += f". {remedy}"
+    if error.retry_after:
+        said += f". Try again in {math.ceil(error.retry_after)} s"
     return _CAUSES.get(error.reason) or f"{error}{said}"

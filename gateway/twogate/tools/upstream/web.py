@@ -75,8 +75,8 @@ def broken(error: Exception) -> UpstreamLost:
 
 def not_followed(url: httpx2.URL) -> UpstreamLost:
     return UpstreamLost(
-        f"the server redirects to {quoted(url.host + url.path)}, which Twogate does not "
-        "follow; if that is right, put it in the server's `url`"
+        f"the server redirects to {quoted(url.netloc.decode() + url.path)}, which Twogate does "
+        "not follow; if that is right, put it in the server's `url`"
     )
 
 
