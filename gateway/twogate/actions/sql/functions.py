@@ -13,21 +13,27 @@ grouping_id if iff ifnull iif interval isnull least list map match nullif nullif
 safe_cast some struct try try_cast try_convert tuple typeof values zeroifnull named_struct multiif
 """
 _AGGREGATES = """any_value approx_count_distinct approx_distinct approx_percentile approx_quantile
-approx_quantiles approx_top_count arbitrary arg_max arg_min argmax argmin array_agg
-array_concat_agg avg avgif bit_and bit_or bit_xor bool_and bool_or collect_list collect_set corr
-count count_big count_if countif covar_pop covar_samp every first grouparray group_concat
-groupuniqarray histogram last listagg logical_and logical_or max max_by maxif median min min_by
-minif mode percentile percentile_approx percentile_cont percentile_disc product quantile
-quantile_cont quantile_disc quantileexact quantiles range_agg regr_avgx regr_avgy regr_count
-regr_intercept regr_r2 regr_slope regr_sxx regr_sxy regr_syy std stddev stddev_pop stddev_samp
-stdev stdevp string_agg sum sumif topk total uniq uniqexact uniqif var var_pop var_samp variance
-varp cume_dist dense_rank first_value lag last_value lead nth_value ntile percent_rank rank
-ratio_to_report row_number
+approx_quantiles approx_top_count arbitrary arg_max arg_min argmax argmin array_agg array_concat_agg
+avg avgif bit_and bit_or bit_xor bool_and bool_or collect_list collect_set corr count count_big
+count_if countif covar_pop covar_samp every first grouparray group_concat groupuniqarray histogram
+last listagg logical_and logical_or max max_by maxif median min min_by minif mode percentile
+percentile_approx percentile_cont percentile_disc product quantile quantile_cont quantile_disc
+quantileexact quantiles range_agg regr_avgx regr_avgy regr_count regr_intercept regr_r2 regr_slope
+regr_sxx regr_sxy regr_syy std stddev stddev_pop stddev_samp stdev stdevp string_agg sum sumif topk
+total uniq uniqexact uniqif var var_pop var_samp variance varp cume_dist dense_rank first_value lag
+last_value lead nth_value ntile percent_rank rank ratio_to_report row_number anyif anylast
+approx_top_k approx_top_sum argmaxif argminif array_union_agg array_unique_agg avgmerge booland_agg
+boolor_agg conditional_change_event conditional_true_event countdistinct countmerge geometric_mean
+grouparrayif kurtosis mad map_agg medianif object_agg quantileif quantilemerge quantiletdigest
+quantiletiming retention sequencecount sequencematch skew skewness stddevpop stddevsamp summap
+summerge uniqcombined uniqexactif uniqmerge windowfunnel
 """
 _NUMBERS = """abs acos acosh asin asinh atan atan2 atanh bit_count cbrt ceil ceiling conv cos cosh
 cot degrees div div0 exp factorial floor gcd intdiv is_inf is_nan isfinite isinf isnan isnumeric lcm
 ln log log10 log2 mod pi pow power radians rand random round safe_add safe_divide safe_multiply
 safe_subtract scale sign sin sinh sqrt square tan tanh trim_scale trunc truncate width_bucket
+div0null ieee_divide range_bucket seq4 seq8 uniform to_double try_to_decimal try_to_double
+try_divide
 """
 _TEXT = """ascii bin bit_length btrim char char_length character_length charindex chr concat
 concat_ws contains contains_substr convert_from convert_to crc32 datalength difference elt empty
@@ -41,7 +47,13 @@ regexp_substr repeat replace replaceall replicate reverse right rpad rtrim setwe
 sha224 sha256 sha384 sha512 similarity soundex space split split_part splitbychar starts_with
 startswith str str_split strcmp string_to_array strpos stuff substr substring substring_index
 to_base64 to_hex to_tsquery to_tsvector translate trim ts_headline ts_rank ts_rank_cd ucase unaccent
-unhex unicode unlikely upper uuid websearch_to_tsquery zeroblob bm25 highlight snippet
+unhex unicode unlikely upper uuid websearch_to_tsquery zeroblob bm25 highlight snippet bin_to_uuid
+uuid_to_bin inet_aton inet_ntoa inet6_aton inet6_ntoa cityhash64 siphash64 domain domainwithoutwww
+editdistance extractall extracturlparameter formatreadablequantity formatreadablesize
+formatreadabletimedelta jaro_winkler_similarity jarowinkler_similarity lowerutf8 parse_url
+positioncaseinsensitive regexp_split regexp_substr_all replaceregexpall replaceregexpone
+splitbystring strtok strtok_to_array sys_connect_by_path url_decode url_encode url_extract_host
+url_extract_parameter url_extract_path url_extract_query word_similarity
 """
 _TIMES = """add_months adddate addtime age clock_timestamp convert_timezone convert_tz curdate
 current_date current_datetime current_time current_timestamp curtime date date_add date_bin
@@ -60,6 +72,12 @@ to_char to_date to_days to_decimal to_number to_timestamp to_unixtime to_varchar
 transaction_timestamp try_to_date try_to_number try_to_timestamp unix_date unix_millis unix_seconds
 unix_timestamp unixepoch utc_date utc_time utc_timestamp week weekday weekofyear year yearweek
 yesterday daterange int4range int8range numrange tsrange tstzrange isempty lower_inf upper_inf
+adddays addhours addmonths at_timezone day_of_month day_of_week day_of_year dayofweekiso format_time
+from_iso8601_date from_iso8601_timestamp from_utc_timestamp fromunixtimestamp
+generate_timestamp_array last_day_of_month numtodsinterval parse_time parsedatetimebesteffort
+parsedatetimebesteffortornull subtractdays subtracthours subtractmonths time_diff time_slice
+time_trunc timeadd to_iso8601 to_time to_timestamp_ltz to_timestamp_ntz to_timestamp_tz
+to_utc_timestamp try_strptime unix_micros week_of_year weekiso
 """
 _COLLECTIONS = """array_append array_cat array_concat array_construct array_contains array_dims
 array_distinct array_fill array_join array_length array_lower array_ndims array_position
@@ -78,17 +96,38 @@ jsonb_path_match jsonb_path_query_array jsonb_path_query_first jsonb_pretty json
 jsonb_strip_nulls jsonb_typeof jsonextract jsonextractint jsonextractstring list_contains
 list_filter list_sort list_transform list_value map_keys map_values num_nonnulls num_nulls
 object_construct offset ordinal parse_json row_to_json safe_offset safe_ordinal size to_json
-to_json_string to_jsonb try_parse_json
+to_json_string to_jsonb try_parse_json array_compact array_except array_intersect array_intersection
+array_max array_min array_union arraycount arraydistinct arrayelement arrayexists arraysort
+arraystringconcat arraysum arrays_overlap arrays_zip from_json hasall hasany indexof json_format
+json_parse json_size jsonextractarrayraw jsonextractbool jsonextractfloat jsonextractraw
+jsonextractuint jsonhas list_avg list_concat list_distinct list_extract list_max list_min
+list_position list_sum map_entries object_keys sort_array struct_pack
 """
 _ABOUT_THE_DATABASE = """col_description current_database current_role current_schema
 current_schemas current_setting current_user database db_name format_type has_table_privilege
 obj_description object_id object_name pg_column_size pg_database_size pg_get_constraintdef
 pg_get_expr pg_get_indexdef pg_get_userbyid pg_get_viewdef pg_indexes_size pg_relation_size
 pg_size_pretty pg_table_is_visible pg_table_size pg_total_relation_size pg_typeof schema schema_name
-session_user sqlite_version to_regclass user version
+session_user sqlite_version to_regclass user version current_account current_catalog current_version
+current_warehouse currentdatabase has_column_privilege has_schema_privilege object_schema_name
+pg_backend_pid pg_blocking_pids pg_get_functiondef pg_get_triggerdef pg_is_in_recovery
+pg_postmaster_start_time type_name
 """
+_SHAPES_AND_VECTORS = """st_area st_asgeojson st_astext st_buffer st_centroid st_collect st_contains
+st_covers st_distance st_distance_sphere st_distancesphere st_dwithin st_envelope st_extent
+st_geogfromtext st_geogpoint st_geohash st_geomfromgeojson st_geomfromtext st_intersection
+st_intersects st_isvalid st_length st_makeenvelope st_makeline st_makepoint st_point st_setsrid
+st_simplify st_srid st_transform st_union st_within st_x st_y cosine_distance inner_product
+l2_distance vector_dims
+"""
+_IN_BIGQUERY = words(
+    """hll_count.extract hll_count.init hll_count.merge hll_count.merge_partial net.host
+    net.ip_from_string net.ip_to_string net.ip_trunc net.public_suffix net.reg_domain
+    net.safe_ip_from_string"""
+)
 TABLE_FUNCTIONS = words(
-    """explode flatten generate_array generate_series generate_subscripts json_array_elements
+    """duckdb_columns duckdb_constraints duckdb_indexes duckdb_schemas duckdb_tables duckdb_views
+    explode flatten generate_array generate_series generate_subscripts generator json_array_elements
     json_array_elements_text json_each json_each_text json_object_keys json_table
     json_to_record json_to_recordset json_tree jsonb_array_elements jsonb_array_elements_text
     jsonb_each jsonb_each_text jsonb_object_keys jsonb_path_query jsonb_to_record
@@ -96,9 +135,11 @@ TABLE_FUNCTIONS = words(
     split_to_table string_split string_to_table table unnest"""
 )
 """The harmless ones that give rows. After FROM, any other name may be a table with arguments."""
+TAKE_A_FUNCTION = words("arraycount arrayexists arrayfilter arraymap arraysort arraysum")
+"""The harmless ones whose first argument may be another function's name."""
 _HARMLESS = TABLE_FUNCTIONS.union(
     *map(str.split, (_SYNTAX, _AGGREGATES, _NUMBERS, _TEXT, _TIMES, _COLLECTIONS)),
-    _ABOUT_THE_DATABASE.split(),
+    *map(str.split, (_ABOUT_THE_DATABASE, _SHAPES_AND_VECTORS)),
 )
 _CLICKHOUSE_CONVERSIONS = re.compile(
     r"to(?:(?:u?int|float|decimal)\d+(?:orzero|ornull)?|string|date(?:time)?(?:32|64)?|year|month"
@@ -114,8 +155,11 @@ _HIDING = re.compile(
     r"|sqlite_db(?:page|data)|open(?:query|rowset|datasource)|fn_dblog|external_query|identifier"
     r"|result_scan|to_query|query|query_table|json_execute_serialized_sql|read_\w+"
     r"|(?:postgres|mysql|sqlite)_(?:query|scan\w*|execute)|(?:dict|join)get\w*|dicthas|dictionary"
-    r"|merge|remote\w*|cluster\w*|loop|mysql|postgresql|sqlite|[jo]dbc|executable|file|url"
+    r"|merge|remote\w*|cluster\w*|loop|mysql|postgresql|sqlite|[jo]dbc|executable"
     r"|(?:global)?(?:not)?(?:null)?in|getxml\w*|xmlquery|histogram\w*"
+    r"|table_changes\w*|sniff_csv|st_read\w*|mergetree\w+"
+    r"|(?:parquet|iceberg|delta|arrow)_(?:scan\w*|\w*metadata|snapshots)"
+    r"|(?:s3|gcs|hdfs|iceberg|deltalake|hudi|azureblobstorage|file|url)(?:s3|local)?(?:cluster)?"
 )
 
 
@@ -123,7 +167,7 @@ def is_harmless(name: str, dialect: str) -> bool:
     """Whether a function, named in lower case and perhaps with its schema, only computes."""
     schema, _, bare = name.rpartition(".")
     if schema and schema != _BUILT_IN_SCHEMAS.get(dialect):
-        return False
+        return dialect == "bigquery" and name in _IN_BIGQUERY
     is_conversion = dialect == "clickhouse" and _CLICKHOUSE_CONVERSIONS.fullmatch(bare)
     return bare in _HARMLESS or bool(is_conversion)
 

@@ -80,6 +80,8 @@ _VARIABLE = re.compile(r"(?:[\w$]|::)*\(?")
 _LINE = re.compile(r"[^\n]*")
 _ODD_LINE_END = re.compile(r"\r(?!\Z)|[\v\f\x85\u2028\u2029]|\\\r?\Z")
 _SYMBOLS = frozenset("!%&()*+,-./:<=>?@[]^{|}~$#") | {"::", "//"}
+_DISTANCES = ("<=>", "<#>", "<+>")
+"""pgvector's operators, which sqlglot knows less well than their sibling `<->`."""
 
 
 def words(text: str) -> frozenset[str]:
@@ -239,6 +241,9 @@ class _Lexer:
         # On the last line, a database that takes it for a comment only runs less.
         if symbol in _NO_OTHERS and symbol not in syntax.operators and start < self._last_line:
             raise UnreadableError(f"has `{symbol}`, which starts a comment in some databases")
+        if self._dialect == "postgres" and text.startswith(_DISTANCES, start):
+            self._at = start + 3
+            return "<->"
         if symbol == "$" and (tag := _DOLLAR_TAG.match(text, start)):
             return self._dollar_quoted(tag[0], start)
         if symbol in "$@:#" and self._dialect in ("", "sqlite") and start >= self._variable_end:

@@ -129,6 +129,8 @@ def _check_names(nodes: list[exp.Expr], tokens: list[Token], dialect: str) -> No
             may_start = is_alias and dialect in ("", "tsql") and node.name.lower() in BATCH_WORDS
             is_modifier = isinstance(node.parent, exp.Table) and node.name.lower() in _MODIFIERS
             is_odd = may_start or is_modifier or node.name.lower() in KEYWORDS
+            if dialect == "clickhouse" and node.name.lower() == "table":  # as in system.parts
+                is_odd = not isinstance(node.parent, exp.Column)
             if is_odd and node.meta.get("start") not in named:
                 raise UnreadableError(f"has {node.name.upper()} where a name is expected")
         elif isinstance(node, exp.Var) and node.name.lower() in ("from", "join", "into"):

@@ -35,9 +35,12 @@ _NAME = r"""(?:[\w$]+|"[^"]+"|`[^`]+`)"""
 _DOTTED = rf"{_NAME}(?:\s*\.\s*{_NAME})*"
 _SHOWN_TABLE = re.compile(
     rf"\b(?:table(?!\s+status\b)|view|(?:columns|fields|index|indexes|keys)\s+(?:from|in)"
-    rf"(?:\s+table)?)\b\s*({_DOTTED})",
+    rf"(?:\s+table)?|(?:stats|statistics|histogram|partitions|tblproperties)"
+    rf"(?:\s+(?:for|from|on))?(?:\s+table)?|create(?=\s+{_DOTTED}$))\b\s*({_DOTTED})",
     re.I,
 )
+_AFTER_IN = re.compile(rf"\bin\b\s*({_DOTTED})", re.I)
+_SHOWN_IN_DUCKDB = re.compile(rf"show\s+(?!(?:tables|databases|schemas|all)$)({_DOTTED})$", re.I)
 _DESCRIBED_TABLE = re.compile(rf"(?:table\s+)?({_DOTTED})", re.I)
 _PLAIN_OPTIONS = words(
     """verbose extended query plan costs settings buffers summary generic_plan format text json
@@ -95,9 +98,19 @@ def _actions(statement: str, reader: Reader) -> list[Action]:
             ":=" in statement
         ):
             raise UnreadableError("has a form of SHOW that is not understood")
-        tables = [name for text in _SHOWN_TABLE.findall(statement) for name in _named(text, reader)]
+        shown = _shown_tables(statement, reader.dialect)
+        tables = [name for text in shown for name in _named(text, reader)]
         return [_action("show", tables, reader.dialect, read_only=True)]
     return _parsed(statement, reader)
+
+
+def _shown_tables(statement: str, dialect: str) -> list[str]:
+    names = _SHOWN_TABLE.findall(statement)
+    if dialect == "duckdb":
+        names += _SHOWN_IN_DUCKDB.findall(statement)
+    if where := re.search(r"\bwhere\b", statement, re.I):
+        names += _AFTER_IN.findall(statement, where.end())  # ClickHouse's `x IN t`
+    return names
 
 
 def _explained(options: str, rest: str, reader: Reader) -> list[Action]:

@@ -94,19 +94,24 @@ def _names_in(node: exp.Expr, dialect: str) -> Iterator[Name]:
             raise UnreadableError(_INDIRECT)
         if not isinstance(source := node.this, exp.Func | exp.Query | exp.UDTF | exp.Table):
             yield _parts(source)
+    elif isinstance(node, exp.Summarize | exp.Describe) and node.this.is_string:
+        yield _parts(node.this)
     elif isinstance(node, exp.In):
-        if field := node.args.get("field"):  # `x IN t`
-            yield from (
-                _with_arguments(field) if isinstance(field, exp.Anonymous) else [_parts(field)]
-            )
-        elif dialect == "clickhouse" and len(node.expressions) == 1:
-            inner = node.expressions[0].unnest()
-            yield from [inner.parts] if isinstance(inner, exp.Column) else ()
+        yield from _after_in(node, dialect)
     elif isinstance(node, exp.Comment) and isinstance(node.this, exp.Column):
         yield from filter(None, [node.this.parts[:-1]])
     elif isinstance(node, exp.Pragma) and _ABOUT_A_TABLE.search(node.sql()):
         values = node.find_all(exp.Column, exp.Literal)
         yield from (_parts(value) for value in values if not value.is_number)
+
+
+def _after_in(node: exp.In, dialect: str) -> Iterator[Name]:
+    """Yield the table of `x IN t`, and of ClickHouse's `x IN (t)`."""
+    if field := node.args.get("field"):
+        yield from _with_arguments(field) if isinstance(field, exp.Anonymous) else [_parts(field)]
+    elif dialect == "clickhouse" and len(node.expressions) == 1:
+        inner = node.expressions[0].unnest()
+        yield from [inner.parts] if isinstance(inner, exp.Column) else ()
 
 
 def _with_arguments(function: exp.Expr) -> Iterator[Name]:
@@ -159,8 +164,9 @@ def _spellings(name: exp.Expr, dialect: str) -> set[str]:
         spellings.add(text.encode(errors="replace")[:_LONGEST_IN_POSTGRES].decode(errors="ignore"))
     if dialect in ("", "bigquery"):
         spellings.add(text.rpartition(".")[2])  # BigQuery quotes a whole path at once
-    if dialect == "oracle":
-        spellings.add(text.partition("@")[0])  # a database link follows it
+    if dialect in ("", "bigquery", "databricks", "oracle", "trino"):
+        # A database link, a version, a partition or a view of its statistics may follow it.
+        spellings |= {re.split("[@$]", spelling)[0] for spelling in spellings} - {""}
     if dialect in ("", "tsql"):
         spellings.add(text.rstrip(" "))
     if dialect not in _KEEP_QUOTED_CASE:

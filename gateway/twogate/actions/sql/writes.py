@@ -1,10 +1,17 @@
 """Tells what in a statement could write, and what could reach a table that it does not name."""
 
 import re
+from collections.abc import Iterator
 
 from sqlglot import exp
+from sqlglot.helper import ensure_list
 
-from twogate.actions.sql.functions import TABLE_FUNCTIONS, hides_tables, is_harmless
+from twogate.actions.sql.functions import (
+    TABLE_FUNCTIONS,
+    TAKE_A_FUNCTION,
+    hides_tables,
+    is_harmless,
+)
 from twogate.actions.sql.lexer import words
 from twogate.actions.sql.parsing import Parsed
 from twogate.actions.sql.tables import Name, written
@@ -51,7 +58,7 @@ def unknown_functions(parsed: Parsed, tables: list[Name]) -> list[str]:
     """Return the functions that it may call, and that are not known to be harmless."""
     names = (name[-1].name.lower() for name in tables)
     in_sqlite = filter(_SQLITE_FUNCTIONS.fullmatch, names)
-    called = {*parsed.called, *_called_as_fields(parsed), *in_sqlite}
+    called = {*parsed.called, *_called_as_fields(parsed), *_passed_by_name(parsed), *in_sqlite}
     unknown = {name for name in called if not is_harmless(name, parsed.dialect)}
     # After FROM, a harmless function's name may stand for something else.
     sources = (node.this for node in parsed.nodes if isinstance(node, exp.Table))
@@ -67,6 +74,8 @@ def is_plain_query(parsed: Parsed) -> bool:
 
 
 def _is_plain(node: exp.Expr) -> bool:
+    if isinstance(node, exp.QueryOption) and isinstance(node.parent, exp.ForClause):
+        return True  # FOR XML, FOR JSON
     if isinstance(node, _MAY_WRITE) or node.args.get("settings"):
         return False
     if isinstance(node, exp.WithTableHint):
@@ -93,6 +102,17 @@ def _called_as_fields(parsed: Parsed) -> set[str]:
         if own is not None and not column.is_star and written(column.this) not in own:
             fields.add(written(column.this))
     return called | (fields - _RECORD_FIELDS)
+
+
+def _passed_by_name(parsed: Parsed) -> Iterator[str]:
+    """Yield the functions that ClickHouse is given to apply: `* APPLY(f)`, `arrayMap(f, a)`."""
+    for node in parsed.nodes:
+        if isinstance(node, exp.Apply):
+            yield node.expression.name.lower()
+        elif isinstance(node, exp.Anonymous) and node.name.lower() in TAKE_A_FUNCTION:
+            first, *arrays = node.expressions or [node]
+            if arrays and isinstance(first := first.unnest(), exp.Column):
+                yield first.name.lower()
 
 
 def _function_aliases(parsed: Parsed) -> dict[str | None, set[str]]:
@@ -139,7 +159,18 @@ def hidden_reach(parsed: Parsed, functions: list[str]) -> str | None:
             return "cascades to what it does not name"
         if isinstance(node, exp.Properties) and not all(map(_is_plain_property, node.expressions)):
             return "defines an object with options that may reach other tables"
+        if parsed.dialect in ("", "clickhouse") and _may_set_a_query(node, parsed.dialect):
+            return "gives a setting a text that may be run as SQL"
     return None
+
+
+def _may_set_a_query(node: exp.Expr, dialect: str) -> bool:
+    """ClickHouse has settings such as `additional_result_filter = 'a IN (SELECT …)'`."""
+    settings = node.args.get("settings") or []
+    if isinstance(node, exp.SetItem) and (dialect or "filter" in node.sql().lower()):
+        settings = [node]
+    values = (value for one in ensure_list(settings) for value in one.find_all(exp.Literal))
+    return any(value.is_string and not re.fullmatch(r"[\w,./]*", value.name) for value in values)
 
 
 def _is_plain_property(node: exp.Expr) -> bool:
