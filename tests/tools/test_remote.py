@@ -7,6 +7,7 @@ import json
 import re
 import subprocess
 import sys
+import threading
 import time
 import uuid
 
@@ -17,6 +18,7 @@ from support.scripted_server import DONE, TOOL, ScriptedServer
 from twogate.config.load import load_settings
 from twogate.model import Caller, Principal, ToolCall
 from twogate.pipeline.gateway import Gateway
+from twogate.tools import toolbox
 
 pytestmark = [pytest.mark.anyio, needs("opa")]
 
@@ -82,6 +84,66 @@ async def test_a_call_that_is_turned_away_did_not_run(stage, way):
         None,
         True,
     )
+
+
+async def test_a_refused_list_or_handshake_is_told_as_a_refused_call_is(stage):
+    listed, unmet = stage.server("stateless").start(), stage.server("stateless").start()
+    unmet.refusals["server/discover"] = 429, {}, ""
+    key = {"headers": {"Authorization": "Bearer expired"}}
+    await stage.open(listed.entry | key, unmet.entry | key | {"prefix": "t_"})
+    for status, retry, words in [
+        (401, "never", "Tell the user"),
+        (429, "later", "Send it again later"),
+        (400, "later", "a fault in Twogate or its set-up"),
+    ]:
+        listed.refusals["tools/list"] = status, {}, ""
+        unmet.refusals = dict.fromkeys(("server/discover", "initialize"), (status, {}, ""))
+        for result in (await stage.call(), await stage.call("t_count")):
+            assert (result.status, result.ran, result.retry) == ("gateway_error", False, retry)
+            assert re.search(f"HTTP {status}.*{words}", result.message), result.message
+
+
+async def test_of_the_servers_that_are_down_a_call_blames_its_own(stage):
+    down = stage.server().entry
+    await stage.open(down, down | {"prefix": "t_"}, down | {"tools": ["refund"]})
+    for tool, blamed, is_guess in [("t_a", "t", False), ("refund", "u", False), ("b", "s", True)]:
+        message = (await stage.call(tool)).message
+        assert re.findall(r"server '(.)'", message) == [blamed]
+        assert ("if the name is right" in message) is is_guess
+
+
+async def test_a_server_that_hangs_holds_up_no_list_and_is_waited_for_once(stage, monkeypatch):
+    server, may_answer = stage.server("stateless").start(), threading.Event()
+    await stage.open(server.entry)
+    server.results["tools/list"] = lambda _: may_answer.wait(60) and None
+    server.spell = lambda answer: json.dumps(answer).replace("-32601", "-32000")
+    monkeypatch.setattr(toolbox, "_PATIENCE", 0.01)
+    assert [await stage.names() for _ in range(3)] == [["count"]] * 3
+    may_answer.set()
+    assert (await stage.call()).status == "gateway_error"
+    assert server.asked.count("tools/list") <= 3  # at the start, for the lists, for the call
+
+
+async def test_a_caller_learns_nothing_of_a_server_whose_tools_are_all_hidden(stage):
+    closed, partly, toolless = servers = [stage.server().start() for _ in range(3)]
+    refund = {"name": "refund", "inputSchema": {"type": "object", "required": ["iban"]}}
+    for server, tools in ((closed, [refund]), (partly, [TOOL, refund]), (toolless, [])):
+        server.hello["instructions"], server.results["tools/list"] = "Read me.", {"tools": tools}
+    stage.site.policy(
+        'package twogate.t\nallow := true\ndeny contains {"id": "finance", "reason": "No."} if {\n'
+        'endswith(input.tool.name, "refund")\ninput.principal.id == "me"\n}\n'
+    )
+    await stage.open(*(it.entry | {"prefix": "t_" if it is partly else ""} for it in servers))
+    other = Caller(Principal("other"), "session")
+    assert list(await stage.gateway.tools.instructions(CALLER)) == ["t", "u"]
+    assert list(await stage.gateway.tools.instructions(other)) == ["s", "t", "u"]
+    hidden = await stage.call("refund")
+    assert (hidden.ran, "'finance'" in hidden.message, "iban" in str(hidden)) == (
+        False,
+        True,
+        False,
+    )
+    assert "iban" in (await stage.gateway.call(ToolCall(other, "1", "refund", {}))).message
 
 
 async def test_a_refusal_after_a_round_that_ran_leaves_the_effects_unknown(stage):

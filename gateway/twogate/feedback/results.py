@@ -42,6 +42,13 @@ _CHANGED = (
 )
 
 
+_AFTER_A_REFUSAL = {
+    Retry.LATER: "Changing the call will not help. Send it again later, as a new call.",
+    Retry.NEVER: "Neither changing the call nor repeating it will help. Tell the user.",
+    Retry.AFTER_CHANGE: "Change the call, or tell the user.",
+}
+
+
 def _sentence(text: str) -> str:
     text = text.strip()
     return text if text.endswith((".", "?", "!")) else f"{text}."
@@ -105,6 +112,14 @@ def gateway_error(call: ToolCall, cause: str) -> Result:
         f"Gateway error: {_sentence(cause)}",
         "Nothing ran. This is a fault in Twogate or its set-up, not a denial, and changing the "
         "call will not help. Try once more, and if it persists tell the user.",
+    )
+
+
+def not_admitted(call: ToolCall, cause: str, retry: Retry) -> Result:
+    """For a server that refuses to connect or to list its tools, as it would refuse the call."""
+    said = f"Gateway error: {_sentence(cause)}"
+    return _stopped(
+        call, Status.GATEWAY_ERROR, retry, said, "Nothing ran.", _AFTER_A_REFUSAL[retry]
     )
 
 
@@ -347,10 +362,6 @@ def lost(admitted: Admitted, cause: str) -> Outcome:
 
 
 def _turned_away(admitted: Admitted, outcome: Outcome, retry: Retry) -> Result:
-    remedy = {
-        Retry.LATER: "Changing the call will not help. Send it again later, as a new call.",
-        Retry.NEVER: "Neither changing the call nor repeating it will help. Tell the user.",
-    }
     result = _stopped(
         admitted.call,
         outcome.status,
@@ -359,7 +370,7 @@ def _turned_away(admitted: Admitted, outcome: Outcome, retry: Retry) -> Result:
         "granted, but the server did not take the call.",
         *map(visible, outcome.notes),
         "Nothing ran.",
-        remedy.get(retry, "Change the call, or tell the user."),
+        _AFTER_A_REFUSAL[retry],
     )
     return replace(result, permission=admitted.permission, isolation=outcome.isolation)
 

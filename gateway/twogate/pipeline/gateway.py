@@ -263,8 +263,17 @@ class OfferedTools:
         pinned = await self._pins.instructions(state, given, accounts)
         shown = {server: masked(text) for server, text in pinned.items() if text}
         if caller and shown:
+            closed = await self._closed_servers(caller)
+            shown = {server: text for server, text in shown.items() if server not in closed}
+        if caller and shown:
             await self._recorder.event("instructions_offered", caller, {"instructions": shown})
         return shown
+
+    async def _closed_servers(self, caller: Caller) -> set[str | None]:
+        """The servers that have tools, and none that this caller is shown."""
+        tools = self.known_to(caller)
+        denied = await self._lists.denied(caller.principal, tools)
+        return {it.server for it in tools} - {it.server for it in tools if it.name not in denied}
 
     async def denied(self, principal: Principal) -> dict[str, str]:
         """The id of a rule for each known tool that the policy always denies, by name."""

@@ -63,6 +63,7 @@ from twogate.model import (
     JsonObject,
     Outcome,
     Result,
+    Retry,
     Status,
     Tool,
     ToolCall,
@@ -98,6 +99,7 @@ from twogate.tools.builtin.runner import Run
 from twogate.tools.catalogue import UnknownToolError, check_against_own_schema
 from twogate.tools.pins import Pins, change_ruling
 from twogate.tools.toolboxes import Toolboxes
+from twogate.tools.upstream.link import refusal_behind
 
 _MOST_ATTEMPTS = 100
 
@@ -312,11 +314,17 @@ class Pipeline:
         if not isinstance(stand_in, OwnTool):
             try:
                 return stand_in or await self.toolbox.check(call, peer, dry_run=dry_run)
-            except UnknownToolError:  # whose advice may name a tool that this caller is not shown
+            except InputError as error:  # whose advice may tell of a tool that is not shown
                 caller = None if dry_run else call.caller  # a dry run's may be made up
-                names = await self.lists.names(call.caller.principal, self.toolbox.known(caller))
-                names += [tool.name for tool in self.toolbox.login_tools(caller)]
-                raise UnknownToolError(call.tool, names) from None
+                known = self.toolbox.known(caller)
+                if isinstance(error, UnknownToolError):
+                    names = await self.lists.names(call.caller.principal, known)
+                    names += [tool.name for tool in self.toolbox.login_tools(caller)]
+                    raise UnknownToolError(call.tool, names) from None
+                if rule := (await self.lists.denied(call.caller.principal, known)).get(call.tool):
+                    cause = f"no arguments can make '{call.tool}' run for you (rule {rule!r})"
+                    raise InputError(cause) from None
+                raise
         await at_once_or_in_thread(check_against_own_schema, stand_in.tool, call.arguments)
         return stand_in.tool
 
@@ -573,6 +581,9 @@ class Pipeline:
             case asyncio.CancelledError():
                 cause = f"{self.tasks.canceller} cancelled the call before it could start"
                 return self.tasks.after_cancelling(await record(results.gateway_error(call, cause)))
+        # A refusal that a change would mend was of Twogate's own request, and not of this call.
+        if (refusal := refusal_behind(reason)) and refusal.retry is not Retry.AFTER_CHANGE:
+            return await record(results.not_admitted(call, cause_of(reason), refusal.retry))
         return await record(results.gateway_error(call, cause_of(reason)))
 
     async def _judge_request(

@@ -10,6 +10,7 @@ from twogate.actions.argument_roles import MappingTypo, argument_typos, tool_typ
 from twogate.config.settings import Profile, Settings
 from twogate.diagnostics import log
 from twogate.errors import GatewayError, LoginRequiredError
+from twogate.formats.text import shorten, visible
 from twogate.isolation.isolator import Isolator
 from twogate.mcp.methods import GET_PROMPT, READ_RESOURCE
 from twogate.mcp.peers import Client, Peer
@@ -24,6 +25,9 @@ from twogate.tools.upstream.late import LateServer
 from twogate.tools.upstream.relay import Relay
 from twogate.tools.upstream.server import AuthFor, HostedServer
 from twogate.tools.upstream.tasks import BackgroundTasks
+
+_PATIENCE = 5.0
+"""Seconds for which a server whose list has only expired holds up the others' tools."""
 
 
 class Toolbox:
@@ -48,6 +52,8 @@ class Toolbox:
         """The servers that it has not given up."""
         self.relay = Relay(self._servers)
         self._relisting = {name: asyncio.Lock() for name in self._servers}
+        self._relist_failures: dict[str, tuple[float, GatewayError]] = {}
+        """When each server last failed to list its tools again, and how."""
         self._unlisted = dict(self._servers)
         self._listing = asyncio.Lock()
         self._listed: dict[str, tuple[list[Tool], list[str]]] = {}
@@ -96,7 +102,7 @@ class Toolbox:
 
     async def start(self) -> None:
         """Start the servers and list their tools. One that fails is logged and left out."""
-        for failure in await self._list():
+        for failure in (await self._list()).values():
             if not isinstance(failure, LoginRequiredError):  # which is for its user to hear
                 log.error(str(failure))
 
@@ -111,10 +117,10 @@ class Toolbox:
             async with self._listing:
                 failures = await self._list()
             if failures and not self.tools:
-                raise GatewayError("; ".join(map(str, failures)))
+                raise GatewayError("; ".join(map(str, failures.values())))
         elif self._late:
             await asyncio.gather(*(late.hurry() for late in self._late.values()))
-        await self._relist_stale()
+        await self._relist_stale(_PATIENCE)
         return self.tools
 
     def _retry_late_servers(self) -> None:
@@ -146,18 +152,28 @@ class Toolbox:
         if not (self._is_stale(name, now) or lock.locked()):
             return
         async with lock:
-            if self._is_stale(name, now):
+            if not self._is_stale(name, now):
+                return
+            # They share a failure too, or each would wait its turn for a server that hangs.
+            if (failure := self._relist_failures.get(name)) and failure[0] > now:
+                raise failure[1]
+            try:
                 was_announced, tools = hosted.tools_changed, await hosted.list_tools()
-                if (tools, hosted.own_names) != self._listed[name]:
-                    try:
-                        await self._add(hosted, tools)
-                    except BaseException:
-                        hosted.tools_changed = True
-                        raise
-                    if not was_announced:
-                        self._clients.announce("notifications/tools/list_changed")
+            except GatewayError as error:
+                self._relist_failures[name] = time.monotonic(), error
+                raise
+            if (tools, hosted.own_names) != self._listed[name]:
+                try:
+                    await self._add(hosted, tools)
+                except BaseException:
+                    hosted.tools_changed = True
+                    raise
+                if not was_announced:
+                    self._clients.announce("notifications/tools/list_changed")
 
-    async def _relist_stale(self) -> None:
+    async def _relist_stale(self, patience: float | None = None) -> None:
+        """A list that outlasts `patience` goes on by itself, and clients hear if it differs."""
+
         async def relist(name: str) -> None:
             try:
                 await self._relist_if_stale(name)
@@ -165,18 +181,28 @@ class Toolbox:
                 if not isinstance(error, LoginRequiredError):
                     log.error(str(error))
 
-        await asyncio.gather(*map(relist, self._servers))
+        async def wait_for(name: str) -> None:
+            hosted = self._servers[name]
+            if patience and not hosted.tools_changed and hosted.tools_expire < time.monotonic():
+                await asyncio.wait([self._background.start(relist(name))], timeout=patience)
+            else:
+                await relist(name)
 
-    async def _list(self, tool: str | None = None) -> list[GatewayError]:
-        """List the servers that have not started: all, or those that could own this tool."""
+        await asyncio.gather(*map(wait_for, self._servers))
+
+    async def _list(self, tool: str | None = None) -> dict[str, GatewayError]:
+        """List the servers that have not started: all, or those that could own this tool.
+
+        Return the failures by server.
+        """
         servers = [it for it in self._unlisted.values() if tool is None or it.could_own(tool)]
         listings = (hosted.list_tools() for hosted in servers)
         answers = await asyncio.gather(*listings, return_exceptions=True)
-        failures = []
+        failures = {}
         # In the config's order, so that the same server always wins a name.
         for hosted, answer in zip(servers, answers, strict=True):
             if isinstance(answer, GatewayError):
-                failures.append(answer)
+                failures[hosted.server.name] = answer
                 attempt, server = functools.partial(self._list_late, hosted), hosted.server
                 if server.name not in self._late and not isinstance(answer, LoginRequiredError):
                     self._late[server.name] = LateServer(attempt, answer, is_process=not server.url)
@@ -232,11 +258,30 @@ class Toolbox:
             async with self._listing:
                 failures = await self._list(call.tool)
             if failures and call.tool not in self._catalogue:
-                raise GatewayError("; ".join(map(str, failures)))
+                raise self._not_reached(call.tool, failures)
         tool = await at_once_or_in_thread(self._catalogue.check, call.tool, call.arguments)
         if typo := self._stopped.get(tool.server):
             raise GatewayError(typo.message)
         return tool
+
+    def _not_reached(self, tool: str, failures: dict[str, GatewayError]) -> GatewayError:
+        """Blame the servers whose config points to this tool, or else say that it is a guess."""
+
+        def claim(name: str) -> tuple[bool, int]:
+            server = self._servers[name].server
+            return server.tools is not None, len(server.prefix)
+
+        best = max(map(claim, failures))
+        causes = [failure for name, failure in failures.items() if claim(name) == best]
+        said = "; ".join(map(str, causes))
+        if not any(best) and len(self._servers) > 1:
+            name = visible(shorten(tool, 128))
+            said = f"'{name}' is not on offer; if the name is right, its server may be down: {said}"
+        error = GatewayError(said)
+        # Only the owner's refusal tells whether to send the call again.
+        is_owner = len(causes) == 1 and (any(best) or len(self._servers) == 1)
+        error.__cause__ = causes[0] if is_owner else None
+        return error
 
     @contextlib.asynccontextmanager
     async def ready(

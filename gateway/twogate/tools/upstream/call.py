@@ -16,7 +16,7 @@ from twogate.telemetry.monitors import sending
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.clients import Requester
 from twogate.tools.upstream.connection import Upstream
-from twogate.tools.upstream.link import NOT_ADMITTED, SessionExpired, TurnedAway, UpstreamLost
+from twogate.tools.upstream.link import SessionExpired, TurnedAway, UpstreamLost
 from twogate.tools.upstream.results import document_result, failure, tool_result
 from twogate.tools.upstream.server import HostedServer, ServerSession
 from twogate_audit import large_json
@@ -120,12 +120,8 @@ class ServerCall(msgspec.Struct):
 
 def _turned_away(error: TurnedAway | GatewayError) -> Outcome:
     """Return the outcome of a call that the server did not run."""
-    status, retry = Status.GATEWAY_ERROR, Retry.LATER
-    if isinstance(error, TurnedAway) and error.retry_after is None:
-        if error.status not in NOT_ADMITTED:
-            status, retry = Status.TOOL_ERROR, Retry.AFTER_CHANGE
-        elif error.status not in (408, 429):
-            retry = Retry.NEVER
+    retry = error.retry if isinstance(error, TurnedAway) else Retry.LATER
+    status = Status.TOOL_ERROR if retry is Retry.AFTER_CHANGE else Status.GATEWAY_ERROR
     notes, needs_login = (f"The cause: {error}.",), isinstance(error, LoginRequiredError)
     return Outcome(status, _REMOTE, notes=notes, turned_away=retry, needs_login=needs_login)
 

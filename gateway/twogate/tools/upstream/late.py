@@ -6,7 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from twogate.errors import GatewayError
-from twogate.tools.upstream.link import TurnedAway
+from twogate.tools.upstream.link import refusal_behind
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 1.0, 30.0
 _LONGEST_FOR_A_PROCESS = 300.0
@@ -51,6 +51,5 @@ class LateServer:
                 await asyncio.wait_for(self._ended.wait(), (self._began or now) + _PATIENCE - now)
 
     def _failed(self, failure: GatewayError) -> None:
-        cause = failure.__cause__
-        asked = cause.retry_after if isinstance(cause, TurnedAway) else None
+        asked = refusal.retry_after if (refusal := refusal_behind(failure)) else None
         self._not_before = time.monotonic() + (asked or (_FIRST_PAUSE if self._is_process else 0))

@@ -20,7 +20,7 @@ from twogate.mcp.messages import Id, RpcError, object_at, response
 from twogate.mcp.methods import ACKNOWLEDGED, CALLS, CANCELLED, LOG_MESSAGE, PROGRESS
 from twogate.mcp.protocol import INTERNAL_ERROR, METHOD_NOT_FOUND, SUBSCRIPTION_ID_META_KEY
 from twogate.mcp.spellings import as_number, whole
-from twogate.model import JsonObject
+from twogate.model import JsonObject, Retry
 from twogate.threads import at_once_or_in_thread
 from twogate.tools.upstream.clients import Requester
 from twogate.tools.upstream.results import sanitized, sanitized_entries, without_reserved_meta
@@ -54,6 +54,19 @@ class TurnedAway(UpstreamError):  # noqa: N818 - as above
     def __init__(self, cause: str, status: int, retry_after: int | None) -> None:
         super().__init__(cause)
         self.status, self.retry_after = status, retry_after
+
+    @property
+    def retry(self) -> Retry:
+        if self.retry_after is not None or self.status in (408, 429):
+            return Retry.LATER
+        return Retry.NEVER if self.status in NOT_ADMITTED else Retry.AFTER_CHANGE
+
+
+def refusal_behind(error: BaseException | None) -> TurnedAway | None:
+    """Return the server's refusal that led to this error, if one did."""
+    while error and not isinstance(error, TurnedAway):
+        error = error.__cause__
+    return error
 
 
 def encode(message: JsonObject) -> bytes:
