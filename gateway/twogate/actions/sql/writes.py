@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 
 from sqlglot import exp
-from sqlglot.helper import ensure_list
 
 from twogate.actions.sql.functions import (
     TABLE_FUNCTIONS,
@@ -166,10 +165,11 @@ def hidden_reach(parsed: Parsed, functions: list[str]) -> str | None:
 
 def _may_set_a_query(node: exp.Expr, dialect: str) -> bool:
     """ClickHouse has settings such as `additional_result_filter = 'a IN (SELECT …)'`."""
-    settings = node.args.get("settings") or []
+    given = node.args.get("settings")
+    settings: list[exp.Expr] = [given] if isinstance(given, exp.Expr) else given or []
     if isinstance(node, exp.SetItem) and (dialect or "filter" in node.sql().lower()):
         settings = [node]
-    values = (value for one in ensure_list(settings) for value in one.find_all(exp.Literal))
+    values = (value for one in settings for value in one.find_all(exp.Literal))
     return any(value.is_string and not re.fullmatch(r"[\w,./]*", value.name) for value in values)
 
 

@@ -64,7 +64,7 @@ class TurnedAway(UpstreamError):  # noqa: N818 - as above
 
 def refusal_behind(error: BaseException | None) -> TurnedAway | None:
     """Return the server's refusal that led to this error, if one did."""
-    while error and not isinstance(error, TurnedAway):
+    while error is not None and not isinstance(error, TurnedAway):
         error = error.__cause__
     return error
 
