@@ -271,7 +271,10 @@ def test_a_masked_input_is_not_checkable_but_a_masked_result_is(site):
         code, _, told = replay(site, *options)
         assert code == 0
         assert "Checked 1 decision:" in told
-        assert "Not checkable: 1 decision, as a secret in the input was masked" in told
+        assert (
+            "Not checkable: 1 decision, as a secret or personal data in the input was masked"
+            in told
+        )
 
 
 def test_a_masked_policy_is_not_checkable(site):

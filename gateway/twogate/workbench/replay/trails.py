@@ -32,10 +32,10 @@ class Unchecked(StrEnum):
     """Why a decision cannot be checked."""
 
     ERASED_INPUT = "the input was erased"
-    MASKED_INPUT = "a secret in the input was masked"
+    MASKED_INPUT = "a secret or personal data in the input was masked"
     MISSING_INPUT = "the input is missing"
     ERASED_POLICY = "the policy's source was erased"
-    MASKED_POLICY = "a secret in the policy's source was masked"
+    MASKED_POLICY = "a secret or personal data in the policy's source was masked"
     MISSING_POLICY = "the policy's source is missing"
     FAILING_POLICY = "the policy failed on several earlier decisions"
     CENTRAL_POLICY = "a central OPA decided"
