@@ -124,6 +124,7 @@ def main():
         "base64, 1 MB": as_result(base64.b64encode(os.urandom(MB * 3 // 4)).decode()),
         "5,000 orders, structured": {"structuredContent": rows},
         "5,000 orders, as text": as_result(json.dumps(rows)),
+        "the same, under the key ref": as_result(json.dumps(rows).replace('"order"', '"ref"')),
     }
     for name, result in alike.items():
         compare(name, result, result)

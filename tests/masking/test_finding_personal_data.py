@@ -4,6 +4,7 @@ import base64
 import json
 import random
 
+import phonenumbers
 import pytest
 
 from twogate.masking import MaskedStream, masked, masked_json, masked_text
@@ -44,6 +45,8 @@ IN_CONTEXT = [
     (f"{CARD} {CARD}", "[masked:card] [masked:card]"),
     ("1234 4111 1111 1111 1111 123 12/30", "1234 [masked:card] 123 12/30"),
     (f"order 7 card_id={CARD}", "order 7 card_id=[masked:card]"),
+    (f"%B{CARD}^LEE/ANN^3012?;{CARD}=3012?", "%B[masked:card]^LEE/ANN^3012?;[masked:card]=3012?"),
+    (f"pay -n{CARD}", "pay -n[masked:card]"),
     (f"paid {CARD}.0", "paid [masked:card].0"),
     ("card number: 4222222222222", "card number: [masked:card]"),
     (f'{{"card": {CARD}, "n": 1}}', '{"card": "[masked:card]", "n": 1}'),
@@ -65,6 +68,7 @@ STAY = [
     *("10.415.555.2671", "192.168.100.2000", "+1.4142135623", "+2024-01-15 10:30", "4155552671"),
     *("206.768 2823", "+1 015 555 2671"),
     *("order 415-555-2671", "+1 555 123 4567", "536904399", "000-12-3456", "1-536-90-4399"),
+    *("DE5137040044053201300", "XX46370400440532013000"),  # with the right check digits
     *("DE89370400440532013001", "react@18.2.0-beta.rc", "icon@2x.png", "getty@tty1.service"),
     *("git@github.com:a/b.git", "https://good.com@evil.com/", "scp a me@host.org:/tmp"),
     *("+@pytest.mark.slow", r"a\n@pytest.fixture", "a@b.dot(c)", "actions/checkout@v4.1"),
@@ -90,6 +94,30 @@ def test_only_the_value_is_masked(text, shown):
 @pytest.mark.parametrize("text", STAY)
 def test_look_alikes_stay(text):
     assert masked_text(text, KINDS) == text
+
+
+def test_many_ids_before_a_value_do_not_change_what_is_masked():
+    words = ["order", "Order", "re", "id", "Id", "ID", "s", "card", "Number", "total", "\\n", "é"]
+    parts = [*words, *'_ ":=#.,-/[', '\\"', " " * 9, *[CARD] * 5, *(v[1] for v in VALUES.values())]
+    ids, choose = f'"order": {CARD}, ' * 20, random.Random(1)
+    for _ in range(1000):
+        text = "".join(choose.choices(parts, k=choose.randint(2, 8)))
+        assert masked_text(ids + text, KINDS) == ids + masked_text(text, KINDS)
+    for label in ("card_id", "cardId", "reorder", "PAID", "order" + " " * 10):
+        assert masked_text(f"{ids}{label} {CARD}", KINDS) == f"{ids}{label} [masked:card]"
+
+
+def test_north_american_numbers_are_those_that_the_library_takes():
+    choose = random.Random(1)
+    for number in (f"+1{choose.randrange(2 * 10**9, 10**10)}" for _ in range(1000)):
+        is_valid = phonenumbers.is_valid_number(phonenumbers.parse(number))
+        assert (masked_text(number, KINDS) != number) is is_valid, number
+
+
+def test_a_long_text_with_little_beside_it():
+    result = {"text": "a " * 50_000, "order": CARD}
+    assert masked(result, KINDS) is result
+    assert masked(result | {"pay": int(CARD)}, KINDS) == result | {"pay": "[masked:card]"}
 
 
 def test_numbers_keys_and_blobs():

@@ -67,7 +67,8 @@ def test_by_default_only_the_log_is_masked_and_a_repeat_gets_the_first_result(si
     assert site.call(CARD)["status"] == "invalid_input"
     assert logged(site) == set()
     assert site.twogate("audit", "verify").returncode == 0
-    assert "Not checkable: 4 decisions" in site.twogate("policy", "replay").stdout
+    replayed = site.twogate("policy", "replay").stdout
+    assert "Not checkable: 4 decisions, as a secret or personal data" in replayed
 
 
 @pytest.mark.anyio
@@ -106,6 +107,8 @@ def test_rules_remember_the_real_arguments_and_context(site):
     calls = zip(besides, (CARD, OTHER, CARD), strict=True)
     statuses = [site.call("write_file", b, path="a", content=card)["status"] for b, card in calls]
     assert (statuses, logged(site)) == (["ok", "ok", "permission_denied"], set())
+    diff = site.twogate("session", "diff", "s").stdout
+    assert (RAW.findall(diff), "-[masked:card]" in diff) == ([], True)
 
 
 def test_an_approval_is_masked_and_bound_to_the_real_call(site):

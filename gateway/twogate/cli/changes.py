@@ -73,10 +73,11 @@ def diff(
     place, any_shown = place_of(config), False
     with _reviewing(place, session_id, principal, config) as (_, found, calls):
         for review in found:
-            _learn_secrets(review)
+            kinds = _learn_secrets(review).mask.log
             changes = review.changes(spans := review.spans())
             for span in spans:
-                shown = _heading(span, calls) | describe_changes(review.store, changes[span.id])
+                described = describe_changes(review.store, changes[span.id], kinds)
+                shown = _heading(span, calls) | described
                 if shown["changes"] or shown["others"]:
                     (output.print_json if as_json else _print_call)(shown)
                     any_shown = True
@@ -177,8 +178,8 @@ def _chosen(found: list[Review], paths: list[Path]) -> list[list[str]]:
     return chosen
 
 
-def _learn_secrets(review: Review) -> None:
-    """Learn to mask the secrets of the session's own config, wherever this command runs."""
+def _learn_secrets(review: Review) -> Settings:
+    """Return the session's own config, wherever this command runs, and learn its secrets."""
     settings = Settings(Path(review.workspace), state_dir())
     try:
         if review.config_file:
@@ -189,6 +190,7 @@ def _learn_secrets(review: Review) -> None:
     except TwogateError as error:
         output.warn(f"the secrets in this session's config may not be masked: {error}")
     learn_settings(settings)
+    return settings
 
 
 def _carry_out(

@@ -36,6 +36,7 @@ _AFTER_A_KEY, _ENDS_A_MEMBER = re.compile(rb'[^\\]": ?\Z'), re.compile(rb"\s{0,6
 _WORD_LIST = re.compile(rb'"arg[sv]":\[')
 _HIDDEN_FROM_HINTS = re.compile(rb'"(?:blob"|arg[sv]":\[)')
 _LONGEST_LABEL, _FEW_ITEMS = 32, 8
+_FEW_VALUES, _LONG_TEXT = 24, 64 << 10
 
 
 def _mask(span: Span) -> str:
@@ -97,10 +98,10 @@ def _masked_string(text: str, finder: Scanner, key: str = "") -> str:
         return shown.decode(errors="replace")
 
 
-def masked_lines(text: str) -> list[str]:
+def masked_lines(text: str, kinds: Kinds = NO_KINDS) -> list[str]:
     """Mask the text and keep one entry for each line, for a view that shows only some of them."""
     data, parts, at = encoded(text), [], 0
-    for span in current().spans(data):
+    for span in _spans(data, kinds):
         masks = [_mask(span).encode()] * (data.count(b"\n", span.start, span.end) + 1)
         parts += [data[at : span.start], b"\n".join(masks)]
         at = span.end
@@ -118,8 +119,21 @@ def masked(value: T, kinds: Kinds = NO_KINDS) -> T:
 
 def without_personal_data(value: T, kinds: Kinds) -> T:
     """Mask these kinds alone in a JSON value. A number that is one becomes a string."""
-    is_suspect = kinds and _may_be_in(value, finder_of(kinds))
+    is_suspect = kinds and (_is_mostly_text(value) or _may_be_in(value, finder_of(kinds)))
     return _unless_equal(value, finder_of(kinds)) if is_suspect else value
+
+
+def _is_mostly_text(value: object) -> bool:
+    """Whether it has so few values for its length that walking it is quicker than encoding it."""
+    waiting, length = [value], 0
+    for each in waiting:
+        if isinstance(each, str):
+            length += len(each)
+        elif isinstance(each, dict | list | tuple):
+            if len(waiting) + len(each) > _FEW_VALUES:
+                return False
+            waiting += each.values() if isinstance(each, dict) else each
+    return length > _LONG_TEXT
 
 
 def _may_be_in(value: object, finder: Scanner) -> bool:

@@ -21,6 +21,7 @@ Place: TypeAlias = tuple[int, int]
 REACH = 400
 """How many bytes on either side of a place can belong to a value there, or to its label."""
 _CHECKS_ON_THE_LOOP = 50
+_CHECKS_BEFORE_SKIPPING = 16
 
 # An escape ends in a letter or a digit, and is no part of what follows it.
 _ESCAPE = r"\\[nrt]|\\u[0-9a-fA-F]{4}|%[0-9A-F]{2}"
@@ -36,17 +37,13 @@ def _label(words: str) -> re.Pattern[bytes]:
 
 
 _WORD = r"(?:(?<![A-Za-z])|(?<=\\[nrt])|(?<=[a-z])(?=[A-Z]))"
-_ORDER_WORDS = (
-    rf"{_WORD}(?i:(?:order|invoice|tracking|shipment|ticket|serial|sku|part|build|version)"
-    rf"(?:{_NUMBER}|[ _-]?ids?))|{_WORD}[A-Z]{{2,5}}-"
-)
+_ORDERS = "order|invoice|tracking|shipment|ticket|serial|sku|part|build|version"
+_THINGS = "id|ids|timestamp|hash|checksum|seed|nonce|size|progress|total"
+_CARD_WORD = rf"(?i:(?:(?:credit|debit|master)?card|cc|pan|visa|amex)(?:{_NUMBER}|[ _-]?id| is))"
+_ORDER_WORDS = rf"{_WORD}(?i:(?:{_ORDERS})(?:{_NUMBER}|[ _-]?ids?))|{_WORD}[A-Z]{{2,5}}-"
 _OF_AN_ORDER = _label(_ORDER_WORDS)
-_OF_A_THING = _label(
-    rf"{_ORDER_WORDS}|{_WORD}(?i:ids?|timestamp|hash|checksum|seed|nonce|size|progress|total)"
-)
-_OF_A_CARD = _label(
-    rf"{_WORD}(?i:(?:(?:credit|debit|master)?card|cc|pan|visa|amex)(?:{_NUMBER}|[ _-]?id| is))"
-)
+_OF_A_THING = _label(rf"{_ORDER_WORDS}|{_WORD}(?i:{_THINGS})")
+_OF_A_CARD = _label(_WORD + _CARD_WORD)
 _OF_A_PHONE = _label(_PHONE_WORD)
 _IN_A_LABEL = string.ascii_letters.encode() + b"\\\"' \t:=#>[/_-."
 _JOINED_BEFORE = re.compile(rb"(?<!\\u\w{3})[0-9A-Fa-f][.-]\Z")
@@ -76,6 +73,8 @@ def _is_piece(data: bytes, start: int, end: int) -> bool:
 
 def _shortenings(data: bytes, start: int, end: int) -> list[tuple[str, int]]:
     """Return the digits and their end, less one more group each time: another number may follow."""
+    if (whole := data[start:end]).isdigit():
+        return [(whole.decode(), end)]
     digits, ends = "", []
     for group in _DIGITS.finditer(data, start, end):
         if group[1]:
@@ -93,8 +92,18 @@ _ISSUED = re.compile(
 _FRACTION = re.compile(rb"\.(?!0\b)\d")
 
 
+_PLAIN = bytes.maketrans(b"0123456789", bytes(range(10)))
+_DOUBLED = bytes.maketrans(b"0123456789", bytes((0, 2, 4, 6, 8, 1, 3, 5, 7, 9)))
+
+
+def _fails_luhn(digits: bytes) -> bool:
+    """Spares the library, which is slow, nine in ten of the ids that have a card's shape."""
+    return sum(digits[::-2].translate(_PLAIN) + digits[-2::-2].translate(_DOUBLED)) % 10 != 0
+
+
 def _card(data: bytes, start: int, end: int) -> Place | None:
-    is_unbroken = data[start:end].isdigit()
+    if (is_unbroken := data[start:end].isdigit()) and _fails_luhn(data[start:end]):
+        return None
     is_named = _follows(_OF_A_CARD, data, start)
     is_other = not is_named and _follows(_OF_A_THING if is_unbroken else _OF_AN_ORDER, data, start)
     if is_other or _FRACTION.match(data, end):
@@ -110,10 +119,22 @@ def _card(data: bytes, start: int, end: int) -> Place | None:
     return None
 
 
-def _iban(data: bytes, start: int, end: int) -> Place | None:
+_TO_LAYOUT = str.maketrans(string.digits + string.ascii_uppercase, "0" * 10 + "A" * 26)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_layout_of(country: str, account: str) -> bool:
+    """The library is slow to look a country up, so it is asked once, about a blank account."""
     iban = _library("stdnum.iban")
+    check = iban.calc_check_digits(f"{country}00{account}")
+    return bool(iban.is_valid(country + check + account, check_country=False))
+
+
+def _iban(data: bytes, start: int, end: int) -> Place | None:
     while end - start >= 15:  # a word in capitals may follow the last group
-        if iban.is_valid(data[start:end].decode(), check_country=False):
+        number = data[start:end].decode().replace(" ", "")
+        has_layout = _is_layout_of(number[:2], number[4:].translate(_TO_LAYOUT))
+        if has_layout and _library("stdnum.iso7064.mod_97_10").is_valid(number[4:] + number[:4]):
             return start, end
         end = data.rfind(b" ", start, end)
     return None
@@ -135,14 +156,29 @@ _REGIONS = ("US", "GB", "DE", "FR", "IN", "AU")
 """Where a number may be from that has a label and no country code."""
 
 
-def _is_phone(digits: str, region: str | None) -> bool:
+_SERVICES = (
+    *("fixed_line", "mobile", "toll_free", "premium_rate", "shared_cost", "personal_number"),
+    *("voip", "pager", "uan", "voicemail"),
+)
+
+
+@functools.cache
+def _plans_of_north_america() -> re.Pattern[str]:
+    """The library's plans as one pattern. Its own check tries 25 countries in turn."""
     phonenumbers = _library("phonenumbers")
-    # Parsing takes longer than the check, and only a national prefix makes it necessary.
+    regions = phonenumbers.region_codes_for_country_code(1)
+    plans = map(phonenumbers.PhoneMetadata.metadata_for_region, regions)
+    services = (getattr(plan, name) for plan in plans for name in _SERVICES)
+    patterns = (each.national_number_pattern for each in services if each)
+    return re.compile("|".join(dict.fromkeys(filter(None, patterns))))
+
+
+def _is_phone(digits: str, region: str | None) -> bool:
     if len(local := digits.removeprefix("+1" if region is None else "1")) == 10 and (
         region == "US" or digits.startswith("+1")
     ):
-        number = phonenumbers.PhoneNumber(1, int(local))
-        return local[0] != "0" and bool(phonenumbers.is_valid_number(number))
+        return _plans_of_north_america().fullmatch(local) is not None
+    phonenumbers = _library("phonenumbers")
     try:
         return bool(phonenumbers.is_valid_number(phonenumbers.parse(digits, region)))
     except phonenumbers.NumberParseException:
@@ -206,19 +242,21 @@ def _email(data: bytes, at: int, end: int) -> Place | None:
 class Shape(NamedTuple):
     kind: str
     pattern: str
-    """For RE2, with one group. It matches in plain text and within JSON alike."""
+    """For RE2 and `re` alike, with one group. It matches in plain text and within JSON."""
     check: Callable[[bytes, int, int], Place | None]
     """Given the group's place, it returns the value's, if there is one."""
 
 
 _NANP = r"[2-9]\d\d"
+# A magnetic stripe's first track starts with %B, and a short option needs no space.
+_JOINED_TO_A_CARD = r"(?i:card|cc|pan)_?|%B|(?:^|[ \t\n\"'])-[A-Za-z]"
+_NETWORK = r"(?:2[2-7]|[3-6]\d)\d\d"
+_IN_GROUPS = rf"(?:{_GAP}\d{{4}}){{3}}(?: \d{{3}})?|{_GAP}\d{{6}}{_GAP}\d{{4,5}}"
+_CARD = Shape(
+    "card", rf"(?:{_START}|{_JOINED_TO_A_CARD})({_NETWORK}(?:\d{{9,15}}|{_IN_GROUPS}))\b", _card
+)
 _SHAPES = (
-    Shape(
-        "card",
-        rf"(?:{_START}|(?i:card|cc|pan)_?)((?:2[2-7]|[3-6]\d)\d\d"
-        rf"(?:\d{{9,15}}|(?:{_GAP}\d{{4}}){{3}}(?: \d{{3}})?|{_GAP}\d{{6}}{_GAP}\d{{4,5}}))\b",
-        _card,
-    ),
+    _CARD,
     Shape(
         "iban",
         rf"{_START}([A-Z]{{2}}\d\d"
@@ -255,6 +293,29 @@ _UNFINISHED = {
 }
 
 
+def _other_ending(words: set[str], unlike: str = "", first: str = "") -> str:
+    """A pattern for the end of a text whose last word is none of these. RE2 cannot look behind."""
+    if "" in words:  # a letter before it would make it the end of a longer word
+        return "[A-Z]" if first.isupper() else "[A-Za-z]"
+    lasts = sorted({word[-1] for word in words})
+    rests = ({word[:-1] for word in words if word[-1] == last} for last in lasts)
+    longer = (_other_ending(rest, "", last) + last for rest, last in zip(rests, lasts, strict=True))
+    return f"(?:^|[^{''.join(lasts)}{unlike}]|{'|'.join(longer)})"
+
+
+def _card_unless_named() -> str:
+    """Matches wherever `_card` may find a value, but not at a number under a usual id's name."""
+    endings = ("", "s", "_number", "Number", "_no", "No", " number")
+    names = {*_THINGS.split("|"), *(a + b for a in _ORDERS.split("|") for b in endings)}
+    names |= {"ID", *(name[0].upper() + name[1:] for name in names)}
+    signs = r"""\\"' :=#>\["""
+    before = (
+        rf"(?:{_other_ending(names, signs)}|{_CARD_WORD}|[{signs}]{{10}})[{signs}]{{1,10}}"
+        rf"|^|[^\w.{signs}]|[A-Za-z.)]\.|{_ESCAPE}|{_JOINED_TO_A_CARD}"
+    )
+    return rf"(?:(?:{before}){_NETWORK}\d{{9,15}}|(?s:.){{0,6}}{_NETWORK}(?:{_IN_GROUPS}))\b"
+
+
 class PersonalFinder(Scanner):
     """Finds personal data of some kinds."""
 
@@ -265,7 +326,18 @@ class PersonalFinder(Scanner):
 
     @functools.cached_property
     def _hints(self) -> Any:
-        return compiled("|".join(shape.pattern for shape in self._shapes).encode(), groups=True)
+        return compiled("|".join(shape.pattern for shape in self._shapes).encode())
+
+    @functools.cached_property
+    def _groups(self) -> re.Pattern[bytes]:
+        """RE2 is quick to find a match, and slow to tell where its groups are."""
+        return re.compile(self.pattern())
+
+    @functools.cached_property
+    def _hints_but_ids(self) -> Any:
+        """For a list of records, where to look at each one's id in Python would take long."""
+        others = (shape.pattern for shape in self._shapes if shape is not _CARD)
+        return compiled("|".join((_card_unless_named(), *others)).encode())
 
     @functools.cached_property
     def _unfinished(self) -> Any:
@@ -289,10 +361,15 @@ class PersonalFinder(Scanner):
         while at < len(data) and (hint := self._hints.search(data, at)):
             if (checks := checks + 1) == _CHECKS_ON_THE_LOOP:
                 before_slow_step()
-            shape = self._shapes[(group := hint.lastindex) - 1]
-            if place := shape.check(data, *hint.span(group)):
+            found: Any = self._groups.match(data, hint.start())
+            shape, (start, end) = self._shapes[found.lastindex - 1], found.span(found.lastindex)
+            if place := shape.check(data, start, end):
                 yield Span(place[0], place[1], shape.kind)
-            at = place[1] if place else hint.start() + 1
+            at = place[1] if place else found.start() + 1
+            may_skip = checks > _CHECKS_BEFORE_SKIPPING and shape is _CARD and not place
+            if may_skip and _follows(_OF_A_THING, data, start):
+                ahead = self._hints_but_ids.search(data, at)
+                at = ahead.start() if ahead else len(data)
 
 
 @functools.cache

@@ -13,7 +13,7 @@ from twogate.config.settings import Settings
 from twogate.errors import GatewayError, TwogateError
 from twogate.formats.text import decode
 from twogate.isolation.attribution.writes import OTHER
-from twogate.masking import masked_lines, masked_text
+from twogate.masking import Kinds, masked_lines, masked_text
 from twogate.model import JsonObject
 from twogate.sessions.snapshots import trees
 from twogate.sessions.snapshots.attribution import (
@@ -153,22 +153,23 @@ def reviews(
 
 
 def describe_changes(
-    store: SnapshotStore, changes: Sequence[tuple[Change, str | None]]
+    store: SnapshotStore, changes: Sequence[tuple[Change, str | None]], kinds: Kinds
 ) -> JsonObject:
     """Return the diffs under `changes`, or under `others` if they may be someone else's."""
     aside = {change: why for change, why in changes if why in WHY_SET_ASIDE}
     own = without_implied_folders(change for change, _ in changes if change not in aside)
     return {
-        "changes": [_patch(store, change) for change in own],
+        "changes": [_patch(store, change, kinds) for change in own],
         "others": [
-            _patch(store, each) | {"why": aside[each]} for each in without_implied_folders(aside)
+            _patch(store, each, kinds) | {"why": aside[each]}
+            for each in without_implied_folders(aside)
         ],
     }
 
 
-def _patch(store: SnapshotStore, change: Change) -> JsonObject:
+def _patch(store: SnapshotStore, change: Change, kinds: Kinds) -> JsonObject:
     shown = change.to_json()
-    if (path := masked_text(change.path)) != change.path:
+    if (path := masked_text(change.path, kinds)) != change.path:
         shown |= {"path": path, "masked": True}
     for key, side in (("mode_before", change.before), ("mode_after", change.after)):
         shown[key] = f"{side.mode:04o}" if side and side.kind != "link" else None
@@ -182,15 +183,15 @@ def _patch(store: SnapshotStore, change: Change) -> JsonObject:
     if old != new and max(len(old), len(new)) > _MOST_LINES:
         return shown | {"diff": f"\\ Too long to compare: {len(old):,} lines, then {len(new):,}"}
     plain = list(difflib.unified_diff(old, new))[2:]
-    if (hunks := list(_masked(plain, old, new))) != plain:
+    if (hunks := list(_masked(plain, old, new, kinds))) != plain:
         shown["masked"] = True
     ended = (h if h.endswith("\n") else f"{h}\n\\ No newline at end of file\n" for h in hunks)
     return shown | {"diff": "".join(ended).removesuffix("\n")}
 
 
-def _masked(hunks: list[str], old: list[str], new: list[str]) -> Iterator[str]:
+def _masked(hunks: list[str], old: list[str], new: list[str], kinds: Kinds) -> Iterator[str]:
     """Mask the hunks. Each file is masked whole, since a hunk may show only part of a key."""
-    sides = {"-": masked_lines("".join(old)), "+": masked_lines("".join(new))}
+    sides = {"-": masked_lines("".join(old), kinds), "+": masked_lines("".join(new), kinds)}
     at: dict[str, int] = {}
     for line in hunks:
         if line.startswith("@@"):
