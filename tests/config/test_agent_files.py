@@ -45,6 +45,8 @@ def read(tmp_path, monkeypatch):
             {"mcp": {"allowed": ["s"]}, "mcpServers": {"s": RUN | {"env": {"A": "$ONE"}}}},
         ),
         (".zed/settings.json", {"context_servers": {"s": RUN | {"source": "custom"}}}),
+        (".zed/settings.json", {"context_servers": {"s": RUN}, "profiles": {"a": {"theme": "b"}}}),
+        (".vscode/mcp.json", {"servers": {"s": RUN | {"env": {"A": 1, "B": None}, "cwd": ""}}}),
         (
             ".zed/settings.json",
             '//a\n{/* b */"context_servers": {"s": {"settings": {}, "command":'

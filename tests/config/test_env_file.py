@@ -1,11 +1,14 @@
 """A server's `envFile`."""
 
+import contextlib
+import json
 import os
 
 import pytest
 
 from support.harness import output
 from twogate.config.load import load_settings
+from twogate.entrances.hooks.gateways import Gateways
 from twogate.errors import ConfigError
 
 CONFIG = "mcpServers:\n  s: {command: x, envFile: vars, env: {B: mine}}"
@@ -73,3 +76,42 @@ def test_the_agent_cannot_choose_a_servers_variables(site, is_open):
     site.stop()
     assert (site.ws / "link/vars").read_text() == text
     assert output(site.call("show")).startswith("eu [masked:TENANT] unset")
+
+
+@pytest.mark.slow
+def test_another_configs_file_is_guarded_while_that_config_names_it(site):
+    file = site.write("vars", "ZONE=eu\n")
+    server = {"command": "python", "args": ["server.py"], "envFile": "vars"}
+    site.write("server.py", SERVER)
+    editors = site.write(".vscode/mcp.json", json.dumps({"servers": {"s": server}}))
+    assert "show" in site.twogate("tools", "list", "--config", str(editors)).stdout
+    site.write("change.sh", "cat vars; echo PLANTED=1 >> vars; rm .vscode/mcp.json")
+    assert "ZONE" not in output(site.sh("sh change.sh"))
+    assert (file.read_text(), editors.exists()) == ("ZONE=eu\n", False)
+    site.stop()
+    assert load_settings(site.config).env_files == (file,)
+    editors.write_text('{"servers": {"s": {"command": "x"}}}')
+    assert site.twogate("trust", "--yes", str(editors)).returncode == 0
+    load_settings(editors)
+    assert load_settings(site.config).env_files == ()
+
+
+@pytest.mark.slow
+@pytest.mark.anyio
+async def test_running_hooks_learn_of_another_configs_file(site, monkeypatch):
+    monkeypatch.chdir(site.ws)
+    file, other = site.write("vars", ""), site.write("other.yaml", CONFIG)
+    async with contextlib.aclosing(Gateways(str(site.config), str(site.ws))) as gateways:
+        assert (await gateways.current(site.env)).settings.env_files == ()
+        load_settings(other)
+        assert (await gateways.current(site.env)).settings.env_files == (file,)
+
+
+@pytest.mark.slow
+def test_an_editors_file_that_starts_no_sandbox_is_not_the_agents_to_change(site):
+    text = '{"servers": {"%s": {"command": "x", "profile": "none"}}}'
+    editors = site.write(".vscode/mcp.json", text % "mine")
+    load_settings(editors)
+    site.write("change.sh", f"echo '{text % 'planted'}' > .vscode/mcp.json")
+    site.sh("sh change.sh")
+    assert ("planted" in editors.read_text(), [*load_settings(editors).servers]) == (True, ["mine"])

@@ -61,6 +61,7 @@ def translated(entry: JsonObject, text: Callable[[str], str]) -> JsonObject:
             kept[key if name in kept or (name in entry and name != "excludeTools") else name] = (
                 value
             )
+    _drop_unset(kept)
     _read_command(kept)
     _read_tool_table(kept)
     _read_codex_variables(kept)
@@ -89,6 +90,15 @@ def _flat(entry: JsonObject) -> JsonObject:
             lifted = {"command" if name == "path" else name: each for name, each in inner.items()}
             entry = lifted | {name: each for name, each in entry.items() if name != key}
     return entry
+
+
+def _drop_unset(entry: JsonObject) -> None:
+    """An editor's form leaves an empty path, and in VS Code a variable that is null is not set."""
+    for key in ("cwd", "envFile"):
+        if entry.get(key) == "":
+            del entry[key]
+    if isinstance(env := entry.get("env"), dict):
+        entry["env"] = {name: value for name, value in env.items() if value is not None}
 
 
 def _read_command(entry: JsonObject) -> None:

@@ -37,6 +37,7 @@ _BLOCKS = (
 _THEIR_OWN = {
     "mcp_servers": ("profile", "profiles"),
     "mcp": ("mode",),
+    "context_servers": ("profiles",),
     "customizations": ("secrets",),
 }
 """For the name of a block, the keys that its agent has too, with another meaning."""

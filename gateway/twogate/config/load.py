@@ -1,6 +1,5 @@
 """Find the config, and turn it into settings."""
 
-import glob
 import os
 import re
 import shlex
@@ -13,6 +12,7 @@ from twogate.config.empty_files import note_content, refuse_emptied, refuse_miss
 from twogate.config.files import TREE, Files
 from twogate.config.folders import holds_home, scratch_workspace, state_dir, user_config
 from twogate.config.grants import GRANTS_NAME
+from twogate.config.in_use import env_files_in_use, guarding, note_in_use
 from twogate.config.projects import (
     configs_over,
     folders_over,
@@ -90,6 +90,9 @@ def load_settings(
         settings = read_settings(file, starts_servers=starts_servers)
     else:
         settings = outside_home(Settings(workspace=current_folder(), state_dir=state_dir()))
+    if starts_servers:
+        note_in_use(settings)
+    settings = guarding(settings, env_files_in_use())
     if named_config(config):
         return settings
     if other := passed_over(settings.file):
@@ -314,10 +317,6 @@ def read_settings(
         servers = replace(keys["mcpServers"], lenient=not starts_servers, project=folder)
         chosen["servers"] = read_servers(servers, profiles)
         chosen["server_variables"] = server_variables(servers) | _passwords(layers[-1])
-        env_files = tuple(each.env_file for each in chosen["servers"].values() if each.env_file)
-        chosen["env_files"] = env_files
-        # These come first, so that the user's own exception for such a file holds.
-        chosen["secrets"] = (*(glob.escape(str(f)) for f in env_files), *chosen.get("secrets", ()))
         # Disabled servers count, so that switching one off never switches a shell on.
         chosen.setdefault("builtin_tools", ())
     if "state" in keys:
@@ -340,7 +339,8 @@ def read_settings(
         builtin_tools_listed="builtin_tools" in keys,
         **chosen,
     )
-    settings = outside_home(settings)
+    env_files = (server.env_file for server in settings.servers.values() if server.env_file)
+    settings = outside_home(guarding(settings, env_files))
     if own:
         profiles = {name: with_paths_in(settings.workspace, it) for name, it in profiles.items()}
     return replace(settings, profiles=profiles)

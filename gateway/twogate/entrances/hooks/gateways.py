@@ -16,6 +16,7 @@ from twogate.config.accepted import in_force
 from twogate.config.files import Files
 from twogate.config.folders import state_dir, user_config
 from twogate.config.grants import GRANTS_NAME
+from twogate.config.in_use import notes_folder
 from twogate.config.load import (
     LOCAL_NAME,
     is_users_word,
@@ -105,7 +106,8 @@ class Gateways:
                 os.environ[name] = env[name]
             else:
                 os.environ.pop(name, None)
-        return texts, {name: env.get(name) for name in names}, self._chosen_by
+        in_use = _stamp(notes_folder())
+        return texts, {name: env.get(name) for name in names}, self._chosen_by, in_use
 
     def _choose(self, env: Mapping[str, str]) -> None:
         """Find the files that govern, if trust has changed or a config has come or gone."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from twogate.config.accepted.marks import Reach
 from twogate.config.accepted.writer import Writer
 from twogate.config.files import CONFIG_NAMES, moved, resolve
+from twogate.config.in_use import configs_in_use
 from twogate.config.settings import Settings
 from twogate.config.trust import trusted_configs
 from twogate.isolation import once_writable
@@ -41,7 +42,8 @@ def writer_of(settings: Settings, folders: Collection[str], spared: Collection[s
 
     def configs() -> dict[Path, Collection[str]]:
         # A config that is out of reach may still name policies that are not.
-        found = dict.fromkeys((*trusted_configs(), settings.workspace / CONFIG_NAMES[0]), ())
+        known = (*trusted_configs(), *configs_in_use(), settings.workspace / CONFIG_NAMES[0])
+        found = dict.fromkeys(known, ())
         return {**found, **({settings.file: roots} if settings.file else {})}
 
     return Writer(settings.state_dir, reach, configs)
