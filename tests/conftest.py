@@ -9,6 +9,7 @@ from hypothesis import settings
 from support import quick, warm
 from support.harness import Site, Web
 from support.postgres import place, postgres, postgres_server  # noqa: F401
+from twogate.masking import finder, personal
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -70,6 +71,16 @@ def private_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("TWOGATE_CONFIG_DIR", str(folder.with_name("config")))
     monkeypatch.delenv("TWOGATE_CONFIG", raising=False)
     return folder
+
+
+@pytest.fixture(autouse=True, scope="module")
+def forget_what_to_mask():
+    """A process never forgets a secret, so one file's would be masked in the next file's text."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(finder, "_finder", finder.current())
+        patch.setattr(finder, "_renewed", {})
+        patch.setattr(personal, "_logged", personal.logged())
+        yield
 
 
 @pytest.fixture
