@@ -247,7 +247,7 @@ def test_all_that_an_agent_wrote_is_text_and_nothing_hides(site, console):
     assert console.faults(page) == []
 
     call = {"name": "run_shell_command", "arguments": {"command": f"rm -r '/{HOSTILE}'"}, **beside}
-    console.post("agent", "/v1/calls", call)
+    console.post("agent", "/v1/calls?wait=0", call)
     page.locator("#queue a", has_text=SPELLED).click()
     expect(page.locator(".actions")).to_contain_text(f"Remove /{SPELLED} and all below it outside")
     for told in ("Widened Approving grants it in place of workspace", "overwrite is not shown"):
