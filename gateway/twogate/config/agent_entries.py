@@ -119,7 +119,7 @@ def _read_tool_table(entry: JsonObject) -> None:
     if all(isinstance(s, dict) and s.keys() <= _OF_A_TOOL for s in settings):
         del entry["tools"]
         if off := [n for n, s in zip(table, settings, strict=True) if s.get("enabled") is False]:
-            entry["excludeTools"] = [*_list(entry.get("excludeTools")), *off]
+            entry["excludeTools"] = [*as_list(entry.get("excludeTools")), *off]
 
 
 def _read_codex_variables(entry: JsonObject) -> None:
@@ -127,7 +127,9 @@ def _read_codex_variables(entry: JsonObject) -> None:
         if more and isinstance(present := entry.get(key) or {}, dict):
             entry[key] = more | present
 
-    names = (n.get("name") if isinstance(n, dict) else n for n in _list(entry.pop("env_vars", [])))
+    names = (
+        n.get("name") if isinstance(n, dict) else n for n in as_list(entry.pop("env_vars", []))
+    )
     add("env", {str(name): f"${{{name}:-}}" for name in names})
     headers = "headers" if "headers" in entry else "http_headers"
     if isinstance(entry.get("env_http_headers"), dict):
@@ -138,5 +140,6 @@ def _read_codex_variables(entry: JsonObject) -> None:
     add("oauth", {key: value for key, value in oauth.items() if value})
 
 
-def _list(value: object) -> list[Any]:
+def as_list(value: object) -> list[Any]:
+    """Return a setting that may be a list, one value or absent as a list."""
     return value if isinstance(value, list) else [value] if value else []

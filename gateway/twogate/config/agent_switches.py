@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
+from twogate.config.agent_entries import as_list
 from twogate.model import JsonObject
 
 _OFF = (
@@ -79,8 +80,7 @@ def tools_meant(rule: str, starts: list[str]) -> Iterator[str]:
 
 
 def _items(settings: JsonObject, keys: tuple[str, ...]) -> list[Any]:
-    value = at(settings, *keys)
-    return value if isinstance(value, list) else [value] if value else []
+    return as_list(at(settings, *keys))
 
 
 def _names(item: object) -> object:

@@ -127,10 +127,8 @@ async def finish(
     if admitted is None or admitted.is_wrapped:
         return None
     # A replacing handler's answer takes the place of a function's value, so it is given all of it.
-    limits, is_whole = (
-        gateway.settings.limits,
-        gateway.settings.replacing_handler(admitted.tool.name),
-    )
+    limits = gateway.settings.limits
+    is_whole = gateway.settings.replacing_handler(admitted.tool.name)
     output = ClippedOutput(limits.request if is_whole else limits.output)
     output.add(report.output.encode(errors="replace"))
     outcome = Outcome(Status(report.status), Isolation("none"), (text_block(output.text()),))

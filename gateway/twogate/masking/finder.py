@@ -23,8 +23,8 @@ _ESCAPE, _ESCAPED_SPLITS = rb"\u00", (rb"\u0000", rb"\u001b", rb"\u001B")
 _COLOURS = re.compile(rb"((?>(?:\x1b\[[\d;]{0,32}[mK])+))")
 
 
-def compiled(pattern: bytes, *, groups: bool = False) -> Any:
-    return compile_re2(pattern, latin1=True, never_capture=not groups, max_mem=64 << 20)
+def compiled(pattern: bytes) -> Any:
+    return compile_re2(pattern, latin1=True, never_capture=True, max_mem=64 << 20)
 
 
 def encoded(text: str) -> bytes:

@@ -4,8 +4,6 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from sqlglot import exp
-
 from twogate.actions.limits import unfollowed_sql
 from twogate.actions.searches.search import distinct
 from twogate.actions.sql import writes
@@ -142,7 +140,7 @@ def _parsed(statement: str, reader: Reader) -> list[Action]:
         operations = operations or ["select"]
     elif not isinstance(parsed.root, writes.STATEMENTS):
         raise UnreadableError("has a statement of a kind that is not understood")
-    elif not isinstance(parsed.root, exp.Insert | exp.Update | exp.Delete | exp.Merge):
+    elif not isinstance(parsed.root, writes.CHANGES):
         operations.insert(0, verb)
     tables = table_names(parsed)
     functions = writes.unknown_functions(parsed, tables)

@@ -16,9 +16,9 @@ from twogate.actions.sql.parsing import Parsed
 from twogate.actions.sql.tables import Name, written
 
 QUERIES = (exp.Query, exp.Values, exp.Pivot, exp.Summarize)
-_CHANGES = (exp.Insert, exp.Update, exp.Delete, exp.Merge)
+CHANGES = (exp.Insert, exp.Update, exp.Delete, exp.Merge)
 STATEMENTS = (
-    *_CHANGES,
+    *CHANGES,
     *(exp.Create, exp.Alter, exp.Drop, exp.TruncateTable, exp.Comment, exp.Grant, exp.Revoke),
     *(exp.Copy, exp.Analyze, exp.Pragma, exp.Set, exp.Use, exp.Attach, exp.Detach),
     *(exp.Transaction, exp.Commit, exp.Rollback),
@@ -49,7 +49,7 @@ _PLAIN_ENGINES = ("innodb", "myisam", "memory", "mergetree", "replacingmergetree
 
 def changes(parsed: Parsed) -> list[str]:
     """Return which of `insert`, `update`, `delete` and `merge` it does, the outermost first."""
-    found = (node for node in parsed.nodes if isinstance(node, _CHANGES))
+    found = (node for node in parsed.nodes if isinstance(node, CHANGES))
     return list(dict.fromkeys(node.key for node in found if not isinstance(node.parent, exp.When)))
 
 

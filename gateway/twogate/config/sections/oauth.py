@@ -10,6 +10,7 @@ from twogate.config.values import Value
 from twogate.formats.http import LOOPBACK_NAMES
 
 OAUTH_KEYS = ("oauth", "auth")
+SCOPE = re.compile(r"[!#-\[\]-~]+")  # RFC 6749, section 3.3
 _KEYS = (
     *("client_id", "client_secret", "scopes", "grant", "issuer", "resource", "audience"),
     *("redirect_uri", "authorization_url", "token_url"),
@@ -88,7 +89,7 @@ def _line(value: Value) -> str:
 def _names(value: Value) -> tuple[str, ...]:
     """Read a list of scopes or audiences, or one text that has them between spaces."""
     names = " ".join([value.text()] if value.is_text else value.words()).split()
-    if not all(re.fullmatch(r"[!#-\[\]-~]+", name) for name in names):
+    if not all(SCOPE.fullmatch(name) for name in names):
         value.expected("names in ASCII, without quotes or backslashes")
     return tuple(dict.fromkeys(names))
 

@@ -4,6 +4,7 @@ import re
 from urllib.parse import urlsplit
 
 from twogate.config.sections.network import private_url
+from twogate.config.sections.oauth import SCOPE
 from twogate.config.settings import OidcSettings, ServeSettings
 from twogate.config.values import Value
 from twogate.formats.http import LOOPBACK_NAMES
@@ -62,7 +63,7 @@ def _roles(section: Value) -> dict[Role, tuple[str, ...]]:
 
 
 def _scope(value: Value) -> str:
-    if not re.fullmatch(r"[!#-\[\]-~]+", scope := value.word()):  # RFC 6749, section 3.3
+    if not SCOPE.fullmatch(scope := value.word()):
         value.expected("one scope, in ASCII with no space, quote or backslash")
     return scope
 
