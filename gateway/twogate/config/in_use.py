@@ -22,7 +22,7 @@ from twogate_audit.atomic import atomic_write
 
 
 def notes_folder() -> Path:
-    return state_dir() / "in-use"
+    return state_dir() / "in-use-1"
 
 
 def guarding(settings: Settings, env_files: Iterable[Path]) -> Settings:
